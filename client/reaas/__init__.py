@@ -1,0 +1,1 @@
+"""The client of REaaS, a robust encoder as a service."""

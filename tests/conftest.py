@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.shared import SHARED, unpack
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Skip a test whose server or data is absent, except in CI, where that is a failure."""
+
+    def check(present, reason):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared(require):
+    require(SHARED.is_dir(), "../shared is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def shared_data(shared, tmp_path_factory):
+    """Give the path of a data set of ../shared/data, unpacked on first use."""
+    folder = tmp_path_factory.mktemp("shared-data")
+    return lambda name: unpack(name, folder)
