@@ -1,0 +1,37 @@
+"""What travels between a client and the service. The OpenAPI document is made from these."""
+
+from reaas.schemas.accounts import Account, Limits, Quota, Quotas, Usage, UsageQuery, UsageRow
+from reaas.schemas.base import Problem
+from reaas.schemas.encoders import Encoder, EncoderList
+from reaas.schemas.jobs import Counts, Job, JobList, Result, ResultPage, Upload
+from reaas.schemas.kinds import JOB_KINDS
+from reaas.schemas.requests import F2IPerturbRequest, FeaturesRequest, Input, JobRequest
+from reaas.schemas.webhooks import Delivery, DeliveryList, WebhookEvent, WebhookSecret
+
+__all__ = [
+    "JOB_KINDS",
+    "Account",
+    "Counts",
+    "Delivery",
+    "DeliveryList",
+    "Encoder",
+    "EncoderList",
+    "F2IPerturbRequest",
+    "FeaturesRequest",
+    "Input",
+    "Job",
+    "JobList",
+    "JobRequest",
+    "Limits",
+    "Problem",
+    "Quota",
+    "Quotas",
+    "Result",
+    "ResultPage",
+    "Upload",
+    "Usage",
+    "UsageQuery",
+    "UsageRow",
+    "WebhookEvent",
+    "WebhookSecret",
+]

@@ -1,0 +1,89 @@
+"""Uploads, jobs and their results.
+
+`?format=npz` gives the finished inputs, in input order, as these arrays (none is pickled):
+
+    index                        int64, the input's position in the job
+    ids                          str
+    features                     float32, inputs x dimension; only for a features job
+    one for each of the kind's `columns`: float64 for numbers, str for text, and otherwise JSON text
+    error_index, error_message   one entry for each input that failed
+
+An input that failed or was skipped has NaN, or an empty string, in place of its values.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE_STATUSES = ("queued", "running")
+
+
+class Upload(BaseModel):
+    id: str
+    count: int
+    modality: str
+    bytes: int = Field(description="What it takes of the account's storage.")
+    created_at: datetime
+    expires_at: datetime
+
+
+class Result(BaseModel):
+    """One input's values, or its `error`, or `skipped`. Fields that do not apply are absent."""
+
+    model_config = ConfigDict(extra="allow")
+
+    index: int
+    id: str
+    error: str | None = None
+    skipped: bool = False
+    features: list[float] | None = None
+    radius: float | None = Field(None, description="L2, or a count of words.")
+    radius_l1: float | None = None
+    radius_linf: float | None = None
+    method: str | None = None
+    failure_probability: float | None = None
+    attack_radius: float | None = None
+    width: int | None = None
+    height: int | None = None
+
+
+class ResultPage(BaseModel):
+    data: list[Result]
+    next: str | None = Field(description="The `cursor` of the next page; null after the last.")
+
+
+class Counts(BaseModel):
+    total: int
+    done: int
+    failed: int
+    skipped: int = 0
+
+
+class Job(BaseModel):
+    id: str
+    kind: str
+    status: Status
+    encoder: str
+    encoder_digest: str
+    method: str | None = None
+    counts: Counts
+    queries: int
+    compute_seconds: float = 0.0
+    created_at: datetime
+    finished_at: datetime | None
+    expires_at: datetime | None = Field(description="When the results are removed.")
+    metadata: dict[str, Any]
+    error: str | None
+    summary: dict[str, Any] | None
+    results: ResultPage | None = Field(None, description="Only after `Prefer: wait`.")
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ACTIVE_STATUSES
+
+
+class JobList(BaseModel):
+    data: list[Job]
+    next: str | None

@@ -1,0 +1,7 @@
+"""The kinds of job. Each gets a route, the queue, accounting and webhooks from its line here."""
+
+from reaas.schemas.requests import F2IPerturbRequest, FeaturesRequest, JobRequest
+
+JOB_KINDS: dict[str, type[JobRequest]] = {
+    request.kind: request for request in (FeaturesRequest, F2IPerturbRequest)
+}
