@@ -1,0 +1,19 @@
+"""One set of readers for the client, for pre-training and for the service's uploads."""
+
+from reaas.data.dataset import Batch, Dataset, Limits, RawInput
+from reaas.data.images import image_shape, to_pixels
+from reaas.data.records import parse_input
+from reaas.data.sources import Source, open_dataset, read_upload
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Limits",
+    "RawInput",
+    "Source",
+    "image_shape",
+    "open_dataset",
+    "parse_input",
+    "read_upload",
+    "to_pixels",
+]

@@ -1,0 +1,99 @@
+"""Many images in one array, in any of the usual layouts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from reaas.data.dataset import Batch, Dataset, Limits, RawInput, checked_ids, checked_labels
+from reaas.data.images import check_size, checked_values
+from reaas.errors import DataError, InputError, LimitError
+
+
+def channels_last(images: np.ndarray) -> np.ndarray:
+    """View NHW, NHWC or NCHW as NHWC without alpha. Where both fit, channels are last."""
+    if images.ndim == 3 and images.shape[2] != 3:
+        return images[..., None]
+    if images.ndim == 4:
+        if images.shape[3] in (1, 3):
+            return images
+        if images.shape[1] in (1, 3):
+            return images.transpose(0, 2, 3, 1)
+        if images.shape[3] == 4:
+            return images[..., :3]
+    raise DataError(
+        f"images of shape {images.shape} are not count x height x width x channels (1 or 3), "
+        "count x channels x height x width, or count x height x width"
+    )
+
+
+def check_layout(shape: tuple[int, ...], dtype: np.dtype, limits: Limits) -> None:
+    """Refuse an array of images from its description, before any of it is read."""
+    if dtype.kind not in "biuf":
+        raise DataError(f"images must be numbers, not {dtype}")
+    if 0 in shape:
+        raise DataError(f"images of shape {shape} hold no pixels")
+    count, height, width, _ = channels_last(np.broadcast_to(np.uint8(0), shape)).shape
+    limits.check_count(count)
+    try:
+        check_size(height, width, limits.max_pixels)
+    except InputError as error:
+        raise LimitError(str(error)) from None
+    if prod(shape[1:]) * dtype.itemsize > limits.max_file_bytes:
+        raise LimitError(f"one image takes more than {limits.max_file_bytes:,} bytes, the limit")
+
+
+def array_batches(
+    take: Callable[[Sequence[int]], np.ndarray],
+    image_bytes: int,
+    positions: Sequence[int],
+    max_bytes: int,
+) -> Iterator[Batch]:
+    step = max(1, max_bytes // image_bytes)
+    for start in range(0, len(positions), step):
+        images = np.ascontiguousarray(channels_last(take(positions[start : start + step])))
+        try:
+            batch: Batch = checked_values(images)
+        except InputError:
+            batch = [values_or_error(image) for image in images]
+        yield batch
+
+
+def values_or_error(image: np.ndarray) -> RawInput:
+    try:
+        return checked_values(image)
+    except InputError as error:
+        return error
+
+
+def from_array(
+    images: np.ndarray, labels: np.ndarray | None, ids: np.ndarray | None, limits: Limits
+) -> Dataset:
+    check_layout(images.shape, images.dtype, limits)
+
+    def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
+        return array_batches(
+            lambda rows: images[list(rows)], images[0].nbytes, positions, max_bytes
+        )
+
+    return Dataset(*ids_and_labels(len(images), ids, labels), "image", read)
+
+
+def ids_and_labels(
+    count: int, ids: np.ndarray | None, labels: np.ndarray | None
+) -> tuple[list[str], list[str] | None]:
+    given = [None] * count if ids is None else [str(name) for name in _column("ids", ids, count)]
+    names = checked_ids(given)
+    if labels is None:
+        return names, None
+    return names, checked_labels(_column("labels", labels, count), [f"input {n}" for n in names])
+
+
+def _column(name: str, values: np.ndarray, count: int) -> list[object]:
+    if values.ndim == 0 or values.size != max(values.shape):
+        raise DataError(f"{name} of shape {values.shape} are not one value an input (one-hot?)")
+    if values.size != count:
+        raise DataError(f"there are {count:,} inputs and {values.size:,} {name}")
+    if values.dtype.kind == "S":
+        return [value.decode(errors="surrogateescape") for value in values.ravel().tolist()]
+    return values.ravel().tolist()

@@ -1,0 +1,140 @@
+"""A data set: ids and labels in memory, and inputs that are read only when asked for."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from reaas.errors import DataError, InputError, LimitError
+
+MIB = 2**20
+MAX_ID_LENGTH = 1000
+
+Modality = Literal["image", "text"]
+# Pixels (height x width x channels), an image file, a text, or an input known to be bad.
+RawInput = np.ndarray | bytes | str | InputError
+# An array is NHWC, with 1 or 3 channels, and already checked: uint8, or floats in [0, 1].
+Batch = np.ndarray | list[RawInput]
+# Given ascending positions and a size in bytes, yields those inputs in batches of about that size.
+Reader = Callable[[Sequence[int], int], Iterator[Batch]]
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a reader refuses. The defaults are those of an upload."""
+
+    max_inputs: int = 100_000
+    max_bytes: int = 2048 * MIB  # once decompressed
+    max_pixels: int = 64_000_000
+    max_words: int = 20_000
+    max_file_bytes: int = 256 * MIB  # one image, or one array that cannot be streamed
+    max_line_bytes: int = 32 * MIB
+
+    def check_count(self, count: int) -> None:
+        if count > self.max_inputs:
+            raise LimitError(f"there are more than {self.max_inputs:,} inputs, the limit")
+
+    def check_bytes(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise LimitError(f"it unpacks to {size:,} bytes; the limit is {self.max_bytes:,}")
+
+
+# One's own data may be far larger than one upload.
+LOCAL_LIMITS = Limits(max_inputs=5_000_000, max_bytes=2**40)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An input without an id of its own has its position as its id."""
+
+    ids: list[str]
+    labels: list[str] | None
+    modality: Modality
+    read: Reader
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[RawInput]:
+        for batch in self.batches():
+            yield from batch
+
+    def batches(self, max_bytes: int = 4 * MIB) -> Iterator[Batch]:
+        """Yield every input in order. Only a batch of one input passes `max_bytes`."""
+        return self.read(range(len(self)), max_bytes)
+
+    def select(self, positions: Iterable[int]) -> "Dataset":
+        """Return the inputs at these positions, in the order of the data set."""
+        kept = sorted({int(position) for position in positions})
+        return replace(
+            self,
+            ids=[self.ids[i] for i in kept],
+            labels=None if self.labels is None else [self.labels[i] for i in kept],
+            read=lambda wanted, max_bytes: self.read([kept[i] for i in wanted], max_bytes),
+        )
+
+
+def size_of(raw: RawInput) -> int:
+    if isinstance(raw, np.ndarray):
+        return raw.nbytes
+    return 0 if isinstance(raw, InputError) else len(raw)
+
+
+def in_batches(inputs: Iterable[RawInput], max_bytes: int) -> Iterator[Batch]:
+    batch: list[RawInput] = []
+    size = 0
+    for raw in inputs:
+        if batch and size + size_of(raw) > max_bytes:
+            yield batch
+            batch, size = [], 0
+        batch.append(raw)
+        size += size_of(raw)
+    if batch:
+        yield batch
+
+
+def one_by_one(load: Callable[[int], RawInput]) -> Reader:
+    return lambda positions, max_bytes: in_batches(map(load, positions), max_bytes)
+
+
+def is_storable(text: str) -> bool:
+    """Say whether UTF-8 and every database can hold this text."""
+    return _UNSTORABLE.search(text) is None
+
+
+def checked_ids(ids: Sequence[str | None]) -> list[str]:
+    """Refuse ids that repeat or cannot be stored, and fill the missing ones with positions."""
+    seen: dict[str, int] = {}
+    for position, name in enumerate(ids):
+        if name is None:
+            continue
+        if len(name) > MAX_ID_LENGTH:
+            raise LimitError(f"the id of input {position} passes {MAX_ID_LENGTH} characters")
+        if not is_storable(name):
+            raise DataError(f"the id {name!r} of input {position} is not valid text")
+        if seen.setdefault(name, position) != position:
+            raise DataError(f"inputs {seen[name]} and {position} have the same id, {name!r}")
+    return [str(position) if name is None else name for position, name in enumerate(ids)]
+
+
+def label_text(value: object) -> str:
+    """Spell a label one way, so that 3, 3.0 and " 3" are one class, as are é and e + accent."""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    if not is_storable(text):
+        raise DataError(f"the label {text!r} is not valid text")
+    return text.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", text) else text
+
+
+def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str] | None:
+    """Return a label for every input or, where none has one, None."""
+    labels = ["" if value is None or value != value else label_text(value) for value in values]
+    if not any(labels):
+        return None
+    if "" in labels:
+        raise DataError(f"{places[labels.index('')]} has no label, though other inputs have one")
+    return labels

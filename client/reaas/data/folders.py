@@ -1,0 +1,128 @@
+"""Image files in a folder or a zip, with one folder a class."""
+
+import os
+import unicodedata
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reaas.data.archives import DAMAGE, open_archive
+from reaas.data.dataset import (
+    Batch,
+    Dataset,
+    Limits,
+    RawInput,
+    checked_ids,
+    in_batches,
+    label_text,
+    one_by_one,
+)
+from reaas.errors import DataError, InputError
+
+# The last four do not decode. They are listed so that they fail by name and do not go missing.
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".heic", ".heif", ".avif", ".jxl"),
+)
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+
+def read_folder(folder: Path, limits: Limits) -> Dataset:
+    files = sorted(_walk(folder, limits))
+    names = [name for name, _ in files]
+    return from_files([path for _, path in files], names, _classes(names), limits)
+
+
+def from_files(
+    paths: Sequence[Path], ids: Sequence[str | None], labels: list[str] | None, limits: Limits
+) -> Dataset:
+    read = one_by_one(lambda position: read_image_file(paths[position], limits))
+    return Dataset(checked_ids(ids), labels, "image", read)
+
+
+def read_image_file(path: Path, limits: Limits) -> RawInput:
+    try:
+        if not path.is_file():
+            return InputError("there is no such file")
+        return _oversized(path.stat().st_size, limits) or path.read_bytes()
+    except OSError as error:
+        return InputError(f"the file cannot be read: {error.strerror}")
+
+
+def read_zip(path: Path, archive: zipfile.ZipFile, limits: Limits, *, labelled: bool) -> Dataset:
+    named = ((_tidy(entry.filename.replace("\\", "/")), entry) for entry in archive.infolist())
+    files = sorted((file for file in named if _is_image(file[0])), key=lambda file: file[0])
+    limits.check_count(len(files))
+    names = [name for name, _ in files]
+
+    def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
+        with open_archive(path, limits) as reopened:
+            images = (_read_entry(reopened, files[i][1], limits) for i in positions)
+            yield from in_batches(images, max_bytes)
+
+    # Zipping a folder puts its name before every path, and that name is not a class.
+    wrapper = _tidy(path.stem) + "/"
+    if labelled and all(name.startswith(wrapper) for name in names):
+        names = [name.removeprefix(wrapper) for name in names]
+    return Dataset(checked_ids(names), _classes(names) if labelled else None, "image", read)
+
+
+def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limits: Limits) -> RawInput:
+    if error := _oversized(entry.file_size, limits):
+        return error
+    try:
+        with archive.open(entry) as stream:
+            return stream.read(entry.file_size)  # without a size, zipfile inflates 1 GiB at once
+    except (*DAMAGE, UnicodeDecodeError) as damage:
+        return InputError(f"the file is damaged in the zip: {damage}")
+
+
+def _oversized(size: int, limits: Limits) -> InputError | None:
+    if size > limits.max_file_bytes:
+        return InputError(f"the file has {size:,} bytes; the limit is {limits.max_file_bytes:,}")
+    return None
+
+
+def _walk(folder: Path, limits: Limits) -> Iterator[tuple[str, Path]]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    count = 0
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(root)
+        above = {here.resolve(), *here.resolve().parents}  # a link to one of these is a loop
+        folders[:] = [f for f in folders if not _is_hidden(f) and (here / f).resolve() not in above]
+        prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
+        for name in filter(_is_image, names):
+            limits.check_count(count := count + 1)
+            yield _tidy(prefix + name), here / name
+
+
+def _tidy(name: str) -> str:
+    """Spell a name as every system does: macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name.removeprefix("./"))
+
+
+def _is_hidden(part: str) -> bool:
+    return part.startswith(".") or part in ("__MACOSX", "@eaDir")
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) and not any(map(_is_hidden, name.split("/")))
+
+
+def _classes(names: list[str]) -> list[str] | None:
+    """Name each image's class by the first folder below those that merely wrap the rest."""
+    paths = [name.split("/") for name in names]
+    loose = [path for path in paths if len(path) == 1]
+    if len(loose) == len(paths):
+        return None
+    depth = 0
+    while all(len(path) > depth + 2 and path[depth] == paths[0][depth] for path in paths):
+        depth += 1
+    if loose:
+        raise DataError(f"{loose[0][0]!r} lies beside the class folders; move it into one, or out")
+    classes = [label_text(path[depth]) for path in paths]
+    if len(found := set(classes)) > 1 and {name.lower() for name in found} <= _SPLITS:
+        raise DataError(f"{' and '.join(sorted(found))} are not classes; name one of these folders")
+    return classes

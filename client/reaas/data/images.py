@@ -1,0 +1,103 @@
+"""One image, from a file's bytes or an array, as the pixels that a certificate speaks of."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reaas.data.dataset import Limits, RawInput
+from reaas.errors import InputError
+
+# Pillow knows more formats, and runs an outside program for some of them.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+
+
+def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
+    """Return height x width x (1 or 3) values: uint8, or floats in [0, 1]."""
+    if isinstance(raw, bytes):
+        with _opened(raw, max_pixels) as image:
+            raw = upright_pixels(image)
+    pixels = _as_image_array(raw, max_pixels)
+    return checked_values(pixels)
+
+
+def image_shape(raw: RawInput, max_pixels: int = Limits.max_pixels) -> tuple[int, int, int]:
+    """Return (height, width, channels) from the header alone, before any EXIF rotation."""
+    if isinstance(raw, bytes):
+        with _opened(raw, max_pixels) as image:
+            return image.height, image.width, 1 if _is_grey(image) else 3
+    height, width, channels = _as_image_array(raw, max_pixels).shape
+    return height, width, channels
+
+
+def upright_pixels(image: Image.Image) -> np.ndarray:
+    """Turn the image as its EXIF says, drop its alpha, and keep 16-bit grey at full depth."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        return np.asarray(image)
+    if image.mode.startswith("I"):
+        return np.asarray(image) / 65535
+    return np.asarray(image.convert("L" if _is_grey(image) else "RGB"))
+
+
+def checked_values(pixels: np.ndarray) -> np.ndarray:
+    """Return one image or many as uint8, or as native floats in [0, 1]."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind not in "biuf":
+        raise InputError(f"pixels must be numbers, not {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    if pixels.dtype.kind in "iu":
+        if low < 0 or high > 255:
+            raise InputError(f"whole-number pixels must lie in 0 to 255, not {low} to {high}")
+        return pixels.astype(np.uint8)
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise InputError("the pixels include NaN or infinity")
+    if low < 0 or high > 1:
+        raise InputError(f"pixels must lie in [0, 1], and these run from {low:.6g} to {high:.6g}")
+    return pixels.astype(np.float32 if pixels.itemsize <= 4 else np.float64, copy=False)
+
+
+def check_size(height: int, width: int, max_pixels: int) -> None:
+    if height < 1 or width < 1:
+        raise InputError("the image has no pixels")
+    if height * width > max_pixels:
+        raise InputError(f"the image is {width} x {height}; the limit is {max_pixels:,} pixels")
+
+
+def _as_image_array(raw: RawInput, max_pixels: int) -> np.ndarray:
+    if isinstance(raw, InputError):
+        raise raw
+    if not isinstance(raw, np.ndarray):
+        raise InputError("this is a text, and an image is needed")
+    pixels = raw[..., None] if raw.ndim == 2 else raw
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
+        raise InputError(f"pixels must be height x width x 1 or 3 channels, not {raw.shape}")
+    check_size(pixels.shape[0], pixels.shape[1], max_pixels)
+    return pixels
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return Image.getmodebase(image.mode) == "L"
+
+
+@contextmanager
+def _opened(file: bytes, max_pixels: int) -> Iterator[Image.Image]:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(file), formats=FORMATS) as image,
+        ):
+            check_size(image.height, image.width, max_pixels)
+            yield image
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"the image passes the limit of {max_pixels:,} pixels") from None
+    except UnidentifiedImageError:
+        raise InputError(f"the image does not decode as any of {', '.join(FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders raise many types on a damaged file
+        raise InputError(f"the image does not decode: {error}") from None
