@@ -1,0 +1,30 @@
+"""The bound engine that heads and encoders share: a graph of layers, its norms, and CROWN."""
+
+from reaas.bounds.activations import MaxMin, MaxPool, ReLU
+from reaas.bounds.graph import Graph, Node
+from reaas.bounds.layer import Add, AffineLayer, Layer, Shape
+from reaas.bounds.norms import spectral_norm
+from reaas.bounds.permutations import Flatten, Reshape, Shift, Transpose
+from reaas.bounds.weighted import Conv, Linear, Mix, Resample, Scale
+
+__all__ = [
+    "Add",
+    "AffineLayer",
+    "Conv",
+    "Flatten",
+    "Graph",
+    "Layer",
+    "Linear",
+    "MaxMin",
+    "MaxPool",
+    "Mix",
+    "Node",
+    "ReLU",
+    "Resample",
+    "Reshape",
+    "Scale",
+    "Shape",
+    "Shift",
+    "Transpose",
+    "spectral_norm",
+]

@@ -1,0 +1,100 @@
+"""A network as layers in order. Value 0 is the input, and value i + 1 is node i's output."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reaas.bounds.layer import Layer, Shape
+
+
+class Node(NamedTuple):
+    layer: Layer
+    inputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A directed acyclic graph with one input, whose last value is its output."""
+
+    input_shape: Shape
+    nodes: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        for value, (layer, inputs) in self.numbered():
+            if len(inputs) != layer.arity or not all(0 <= source < value for source in inputs):
+                raise ValueError(f"layer {value} ({type(layer).__name__}) has the wrong inputs")
+
+    @classmethod
+    def chain(cls, input_shape: Iterable[int], layers: Iterable[Layer]) -> "Graph":
+        nodes = tuple(Node(layer, (index,)) for index, layer in enumerate(layers))
+        return cls(tuple(input_shape), nodes)
+
+    @property
+    def output(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """Every value's shape, found without computing or allocating anything."""
+        shapes = [self.input_shape]
+        for layer, inputs in self.nodes:
+            shapes.append(output_shape(layer, *(shapes[source] for source in inputs)))
+        return shapes
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes]
+
+    @cached_property
+    def multiply_adds(self) -> int:
+        return sum(node.layer.multiply_adds(self.sizes[value]) for value, node in self.numbered())
+
+    def numbered(self) -> Iterator[tuple[int, Node]]:
+        """Each node with the number of the value that it makes."""
+        return enumerate(self.nodes, start=1)
+
+    def to(self, device: torch.device | str, dtype: torch.dtype) -> "Graph":
+        nodes = tuple(Node(layer.to(device, dtype), inputs) for layer, inputs in self.nodes)
+        return Graph(self.input_shape, nodes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The output for a batch. Other values are dropped after their last use."""
+        values = {0: x}
+        for value, (layer, inputs) in self.numbered():
+            values[value] = layer.forward(*(values[source] for source in inputs))
+            for source in inputs:
+                if self._last_use[source] == value:
+                    values.pop(source, None)
+        return values[self.output]
+
+    def values(self, x: Tensor) -> list[Tensor]:
+        """Every value for a batch, the input first."""
+        values = [x]
+        for layer, inputs in self.nodes:
+            values.append(layer.forward(*(values[source] for source in inputs)))
+        return values
+
+    def lipschitz_constants(self) -> list[float]:
+        """For every value, a proven L2 Lipschitz constant: products of norms, summed at an Add."""
+        constants = [1.0]
+        for layer, inputs in self.nodes:
+            norm = layer.norm(self.shapes[inputs[0]])
+            constant = norm * sum(constants[source] for source in inputs)
+            constants.append(math.inf if math.isnan(constant) else constant)
+        return constants
+
+    @cached_property
+    def _last_use(self) -> dict[int, int]:
+        return {source: value for value, node in self.numbered() for source in node.inputs}
+
+
+def output_shape(layer: Layer, *shapes: Shape) -> Shape:
+    """Run the layer on a batch of no inputs. (The meta device takes seconds to import.)"""
+    like = next(iter(layer.tensors().values()), torch.empty(0))
+    with torch.no_grad():
+        return tuple(layer.forward(*(like.new_empty(0, *shape) for shape in shapes)).shape[1:])

@@ -1,0 +1,70 @@
+"""Layers that only move values, so that their norm is exactly 1."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from reaas.bounds.layer import AffineLayer, Shape
+
+
+class Permutation(AffineLayer):
+    def norm(self, shape: Shape) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Permutation):
+    shape: Shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1).unflatten(1, self.shape)
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return y.reshape(len(y), *shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Flatten(Reshape):
+    shape: Shape = (-1,)
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(Permutation):
+    """Reorders one input's axes, counted from 0 without the batch axis."""
+
+    order: Shape
+
+    def __post_init__(self) -> None:
+        if sorted(self.order) != list(range(len(self.order))):
+            raise ValueError(f"{self.order} is not an order of axes")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, *(axis + 1 for axis in self.order))
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return y.permute(0, *(self.order.index(axis) + 1 for axis in range(len(shape))))
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Permutation):
+    """Rolls each group of channels by its own (down, across), circularly.
+
+    The groups are those of `torch.tensor_split(x, len(offsets), dim=1)`.
+    """
+
+    offsets: tuple[tuple[int, int], ...]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._roll(x, 1)
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return self._roll(y, -1)
+
+    def _roll(self, x: Tensor, sign: int) -> Tensor:
+        groups = x.permute(0, 2, 3, 1).tensor_split(len(self.offsets), dim=3)
+        rolled = [
+            group.roll((sign * down, sign * across), (1, 2)) if down or across else group
+            for group, (down, across) in zip(groups, self.offsets, strict=True)
+        ]
+        return torch.cat(rolled, dim=3).permute(0, 3, 1, 2)

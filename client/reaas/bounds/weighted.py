@@ -1,0 +1,164 @@
+"""Affine layers that hold weights."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reaas.bounds.layer import AffineLayer, Shape, pair, sides
+from reaas.bounds.norms import convolution_norm, spectral_norm
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(AffineLayer):
+    """`x @ weight.T + bias` on the last axis."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def linear(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight)
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return y @ self.weight
+
+    def norm(self, shape: Shape) -> float:
+        return spectral_norm(self.weight)
+
+    def multiply_adds(self, output_size: int) -> int:
+        return output_size * self.weight.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(AffineLayer):
+    """`x * weight + bias`, value by value. Both broadcast to one input's shape."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape = x.shape[1:]
+        return torch.addcmul(self.bias.expand(shape), x, self.weight.expand(shape))
+
+    def linear(self, x: Tensor) -> Tensor:
+        return x * self.weight
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return y * self.weight
+
+    def norm(self, shape: Shape) -> float:
+        return float(self.weight.abs().max())
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(AffineLayer):
+    """Cuts the channels into equal blocks and combines the blocks by a small matrix."""
+
+    matrix: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _mix(self.matrix, x)
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return _mix(self.matrix.T, y)
+
+    def norm(self, shape: Shape) -> float:
+        return spectral_norm(self.matrix)
+
+
+def _mix(matrix: Tensor, x: Tensor) -> Tensor:
+    blocks = x.unflatten(1, (matrix.shape[1], -1))
+    return (matrix @ blocks.flatten(2)).unflatten(2, blocks.shape[2:]).flatten(1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Resample(AffineLayer):
+    """`rows @ x @ columns.T` on each channel: resizing, padding and average pooling."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rows @ x @ self.columns.T
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        return self.rows.T @ y @ self.columns
+
+    def norm(self, shape: Shape) -> float:
+        return spectral_norm(self.rows) * spectral_norm(self.columns)
+
+    def multiply_adds(self, output_size: int) -> int:
+        return output_size * (self.rows.shape[1] + self.columns.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(AffineLayer):
+    """A 2-D convolution padded with zeros. Four paddings are top, left, bottom and right."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+    stride: int | Shape = 1
+    padding: int | Shape = 0
+    dilation: int | Shape = 1
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        if min(sides(self.padding)) < 0:
+            raise ValueError("a convolution's padding cannot be negative")
+        # Channels last, so that the kernel is already the matrix that `_convolve` multiplies by.
+        weight = self.weight.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        object.__setattr__(self, "weight", weight)
+
+    @property
+    def reach(self) -> Shape:
+        """The kernel's height and width, dilation included."""
+        kernel = zip(self.weight.shape[2:], pair(self.dilation), strict=True)
+        return tuple((taps - 1) * gap + 1 for taps, gap in kernel)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(x, self.bias)
+
+    def linear(self, x: Tensor) -> Tensor:
+        return self._convolve(x, None)
+
+    def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        spread = self.spread(y)
+        top, left = sides(self.padding)[:2]
+        below, beside = shape[1] + top - spread.shape[2], shape[2] + left - spread.shape[3]
+        if below > 0 or beside > 0:
+            spread = F.pad(spread, (0, max(beside, 0), 0, max(below, 0)))
+        return spread[:, :, top : top + shape[1], left : left + shape[2]]
+
+    def spread(self, y: Tensor) -> Tensor:
+        """The adjoint onto the padded input, as far as the kernel reaches."""
+        stride, dilation = pair(self.stride), pair(self.dilation)
+        return F.conv_transpose2d(y, self.weight, None, stride, 0, 0, self.groups, dilation)
+
+    def norm(self, shape: Shape) -> float:
+        top, left, bottom, right = sides(self.padding)
+        down, across = pair(self.dilation)
+        kernel = self.weight.new_zeros(*self.weight.shape[:2], *self.reach)
+        kernel[..., ::down, ::across] = self.weight
+        padded = (top + shape[1] + bottom, left + shape[2] + right)
+        return convolution_norm(kernel, padded, pair(self.stride), self.groups)
+
+    def multiply_adds(self, output_size: int) -> int:
+        return output_size * self.weight.shape[1:].numel()
+
+    def _convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        top, left, bottom, right = sides(self.padding)
+        stride, dilation = pair(self.stride), pair(self.dilation)
+        if top or left or bottom or right:
+            x = F.pad(x, (left, right, top, bottom))
+        if x.dtype != torch.float64 or self.groups > 1:
+            return F.conv2d(x, self.weight, bias, stride, 0, dilation, self.groups)
+        # In float64 torch convolves image by image. One product over all the windows is faster.
+        windows = x.unfold(2, self.reach[0], stride[0]).unfold(3, self.reach[1], stride[1])
+        windows = windows[..., :: dilation[0], :: dilation[1]].permute(0, 2, 3, 4, 5, 1)
+        matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
+        y = F.linear(windows.flatten(3).flatten(0, 2), matrix, bias)
+        return y.unflatten(0, windows.shape[:3]).permute(0, 3, 1, 2)

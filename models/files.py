@@ -1,0 +1,83 @@
+"""The encoder file: safetensors, with one JSON header under the metadata key `reaas`."""
+
+import hashlib
+import json
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from models.encoder import Encoder, EncoderError
+
+FORMAT_VERSION = 1
+# Each reader is a function of (tensors, header, device).
+READERS = {
+    "image": "models.image:ImageEncoder.from_file",
+}
+# What readers and torch raise on a header or tensors that do not describe a network.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+def save_encoder(encoder: Encoder, path: str | Path) -> None:
+    Path(path).write_bytes(encoder_bytes(encoder))
+
+
+def encoder_bytes(encoder: Encoder) -> bytes:
+    tensors, header = encoder.to_file()
+    header |= {
+        "format_version": FORMAT_VERSION,
+        "modality": encoder.modality,
+        "terms": encoder.terms,
+        "provenance": encoder.provenance,
+    }
+    return safetensors.torch.save(tensors, {"reaas": json.dumps(header, sort_keys=True)})
+
+
+def encoder_digest(encoder: Encoder) -> str:
+    """The SHA-256 of all that decides the features, so the same on every machine."""
+    tensors, header = encoder.to_file()
+    header.pop("proof", None)
+    layout = {name: [str(tensor.dtype), tensor.shape] for name, tensor in tensors.items()}
+    digest = hashlib.sha256(json.dumps([encoder.modality, header, layout], sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def load_encoder(source: str | Path | bytes, device: torch.device | str = "cpu") -> Any:
+    """Read an encoder of any modality from a path, or from a file's bytes."""
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    try:
+        tensors = safetensors.torch.load(content)
+        header = _header(content)
+        return resolve_name(READERS[header["modality"]])(tensors, header, torch.device(device))
+    except torch.OutOfMemoryError:
+        raise
+    except (SafetensorError, *MALFORMED) as error:
+        raise EncoderError(f"the encoder file is damaged: {error!r}") from error
+
+
+def is_encoder_file(path: Path) -> bool:
+    """Whether the file starts as safetensors does: its header's length, then JSON."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    return start[4:] == b"\0\0\0\0{"
+
+
+def _header(content: bytes) -> dict[str, Any]:
+    length = int.from_bytes(content[:8], "little")
+    metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+    if "reaas" not in metadata:
+        raise EncoderError("this safetensors file holds weights but no network; export it to ONNX")
+    header = json.loads(metadata["reaas"])
+    if header["format_version"] != FORMAT_VERSION:
+        raise EncoderError(
+            f"the encoder file has format version {header['format_version']}, "
+            f"and this release reads version {FORMAT_VERSION}"
+        )
+    if header["modality"] not in READERS:
+        raise EncoderError(f"the encoder's modality {header['modality']!r} is unknown")
+    return header

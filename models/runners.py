@@ -1,0 +1,76 @@
+"""A chunk of a job, and the table of what runs it. This module does not load torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from models.encoder import Encoder
+from reaas.data import Batch, Limits
+
+# Each runner is a function of (encoder, request), by (kind, modality).
+RUNNERS = {
+    ("features", "image"): "models.image_runners:run_features",
+    ("f2iperturb", "image"): "models.image_runners:run_f2iperturb",
+}
+
+
+@dataclass(frozen=True)
+class ChunkRequest:
+    inputs: Batch
+    # Where each input stands in its job.
+    indices: Sequence[int]
+    # The job's own fields, such as {"method": "crown", "attack": False}.
+    options: dict[str, Any] = field(default_factory=dict)
+    # One for each input, or none at all: for F2IPerturb, the feature radii.
+    arguments: Sequence[Any] = ()
+    limits: Limits = field(default_factory=Limits)
+    # Long work calls this often. It raises on a cancel or a lost lease.
+    checkpoint: Callable[[], None] = lambda: None
+    # Other inputs of the upload, by index.
+    fetch: Callable[[Sequence[int]], Batch] | None = None
+
+    def part(self, span: slice) -> "ChunkRequest":
+        inputs, indices, arguments = self.inputs[span], self.indices[span], self.arguments[span]
+        return replace(self, inputs=inputs, indices=indices, arguments=arguments)
+
+
+@dataclass(frozen=True)
+class ChunkResult:
+    """For each input, in order, an error message or its values."""
+
+    errors: list[str | None]
+    # Plain JSON values with no NaN or infinity; empty where the input failed.
+    values: list[dict[str, Any]]
+    # For the kind `features`: float32, inputs x dimension. A failed input's row means nothing.
+    features: np.ndarray | None = None
+
+    @classmethod
+    def blank(cls, count: int, dimension: int | None = None) -> "ChunkResult":
+        features = None if dimension is None else np.zeros((count, dimension), np.float32)
+        return cls([None] * count, [{} for _ in range(count)], features)
+
+    def followed_by(self, other: "ChunkResult") -> "ChunkResult":
+        parts = [part.features for part in (self, other) if part.features is not None]
+        features = np.concatenate(parts) if parts else None
+        return ChunkResult(self.errors + other.errors, self.values + other.values, features)
+
+
+def run_chunk(kind: str, encoder: Encoder, request: ChunkRequest) -> ChunkResult:
+    """Answer a chunk. One that runs out of memory is halved; a single input that does, raises."""
+    import torch
+
+    try:
+        return resolve_name(RUNNERS[kind, encoder.modality])(encoder, request)
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if len(request.inputs) < 2 or not (exhausted or "DefaultCPUAllocator" in str(error)):
+            raise
+    # Outside the handler, whose traceback would keep the failed attempt's tensors alive.
+    torch.cuda.empty_cache()
+    middle = len(request.inputs) // 2
+    first = run_chunk(kind, encoder, request.part(slice(middle)))
+    return first.followed_by(run_chunk(kind, encoder, request.part(slice(middle, None))))
