@@ -4,6 +4,7 @@ from reaas.data.dataset import Batch, Dataset, Limits, RawInput
 from reaas.data.images import image_shape, to_pixels
 from reaas.data.records import parse_input
 from reaas.data.sources import Source, open_dataset, read_upload
+from reaas.data.tables import as_cell
 
 __all__ = [
     "Batch",
@@ -11,6 +12,7 @@ __all__ = [
     "Limits",
     "RawInput",
     "Source",
+    "as_cell",
     "image_shape",
     "open_dataset",
     "parse_input",

@@ -24,6 +24,8 @@ IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif", ".avif", ".jxl"),
 )
+# In an upload, an entry's comment may give an id that could not be a file's name.
+ID_COMMENT = b"id="
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -60,11 +62,20 @@ def read_zip(path: Path, archive: zipfile.ZipFile, limits: Limits, *, labelled: 
             images = (_read_entry(reopened, files[i][1], limits) for i in positions)
             yield from in_batches(images, max_bytes)
 
+    if not labelled:
+        ids = [_given_id(entry) or name for name, entry in files]
+        return Dataset(checked_ids(ids), None, "image", read)
     # Zipping a folder puts its name before every path, and that name is not a class.
     wrapper = _tidy(path.stem) + "/"
-    if labelled and all(name.startswith(wrapper) for name in names):
+    if all(name.startswith(wrapper) for name in names):
         names = [name.removeprefix(wrapper) for name in names]
-    return Dataset(checked_ids(names), _classes(names) if labelled else None, "image", read)
+    return Dataset(checked_ids(names), _classes(names), "image", read)
+
+
+def _given_id(entry: zipfile.ZipInfo) -> str | None:
+    if not entry.comment.startswith(ID_COMMENT):
+        return None
+    return entry.comment.removeprefix(ID_COMMENT).decode(errors="replace")
 
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limits: Limits) -> RawInput:

@@ -15,6 +15,10 @@ from reaas.errors import InputError
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 
 
+class OffScaleError(InputError):
+    """Floats outside [0, 1]: in most of a data set, the sign of another scale."""
+
+
 def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
     """Return height x width x (1 or 3) values: uint8, or floats in [0, 1]."""
     if isinstance(raw, bytes):
@@ -57,7 +61,7 @@ def checked_values(pixels: np.ndarray) -> np.ndarray:
     if not (np.isfinite(low) and np.isfinite(high)):
         raise InputError("the pixels include NaN or infinity")
     if low < 0 or high > 1:
-        raise InputError(f"pixels must lie in [0, 1], and these run from {low:.6g} to {high:.6g}")
+        raise OffScaleError(f"pixels must lie in [0, 1], and these run from {low:g} to {high:g}")
     return pixels.astype(np.float32 if pixels.itemsize <= 4 else np.float64, copy=False)
 
 

@@ -1,23 +1,43 @@
 """Choosing the reader for whatever the user names."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from reaas.data.archives import open_archive
 from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits
-from reaas.data.folders import read_folder, read_zip
+from reaas.data.folders import IMAGE_SUFFIXES, from_files, read_folder, read_zip
+from reaas.data.images import OffScaleError
+from reaas.data.memory import from_memory
 from reaas.data.npz import is_npz, read_npz
+from reaas.data.official import SPLITS, read_official
 from reaas.data.records import read_json_lines
+from reaas.data.tables import read_table
 from reaas.errors import DataError
 
+# A path, a Dataset, or anything that `from_memory` takes.
 Source = Any
+_SCALE_SAMPLE = 32
 
 
-def open_dataset(source: Source, limits: Limits = LOCAL_LIMITS) -> Dataset:
-    path = Path(source)
-    if path.is_dir():
-        return read_folder(path, limits)
-    return _read_file(path, limits, labelled=True)
+def open_dataset(
+    source: Source, limits: Limits = LOCAL_LIMITS, *, split: str | None = None
+) -> Dataset:
+    """Open data lazily. `split`, or `PATH:split`, chooses where a folder holds train and test."""
+    if isinstance(source, Dataset):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return _checked(from_memory(source, limits))
+    path = Path(source).expanduser()
+    folder, _, part = str(path).rpartition(":")
+    try:
+        if part in SPLITS and folder and not path.exists():
+            path, split = Path(folder), part
+        return _checked(_read_path(path, split, limits))
+    except DataError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        raise DataError(f"{error.filename or path}: {error.strerror}") from None
 
 
 def read_upload(path: Path, limits: Limits) -> Dataset:
@@ -25,20 +45,60 @@ def read_upload(path: Path, limits: Limits) -> Dataset:
 
     Damage deep in an .npz shows only as its batches are read, as a DataError there.
     """
-    return _read_file(Path(path), limits, labelled=False)
-
-
-def _read_file(path: Path, limits: Limits, *, labelled: bool) -> Dataset:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
-    if not is_zip:
-        dataset = read_json_lines(path, limits, labelled=labelled)
-    else:
-        with open_archive(path, limits) as archive:
-            if is_npz(archive):
-                dataset = read_npz(path, archive, limits)
-            else:
-                dataset = read_zip(path, archive, limits, labelled=labelled)
+    dataset = (_read_archive if is_zip else read_json_lines)(path, limits, labelled=False)
     if not len(dataset):
-        raise DataError("there are no inputs in it")
+        raise DataError("the upload holds no inputs")
+    return dataset
+
+
+def _read_path(path: Path, split: str | None, limits: Limits) -> Dataset:
+    path.stat()  # names a missing path as such, whatever its suffix
+    if split and path.is_dir():
+        path = _split_folder(path, split)
+    official = read_official(path, split, limits)
+    if official is not None:
+        return official
+    if path.is_dir():
+        return read_folder(path, limits)
+    suffix = path.suffix.lower()
+    if suffix in (".npz", ".zip"):
+        return _read_archive(path, limits, labelled=True)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return read_json_lines(path, limits, labelled=True)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return read_table(path, limits)
+    if suffix in IMAGE_SUFFIXES:
+        return from_files([path], [path.name], None, limits)
+    if suffix in (".gz", ".tgz", ".tar", ".7z", ".rar"):
+        raise DataError("unpack this archive first")
+    raise DataError("this is not an .npz, a folder or zip of images, a CSV, a TSV or JSON Lines")
+
+
+def _split_folder(folder: Path, split: str) -> Path:
+    if (folder / "wnids.txt").is_file():  # Tiny-ImageNet's labelled test images are its `val`
+        return folder / ("val" if split == "test" else split)
+    if (folder / "train").is_dir() and (folder / "test").is_dir():
+        return folder / split
+    return folder
+
+
+def _read_archive(path: Path, limits: Limits, *, labelled: bool) -> Dataset:
+    with open_archive(path, limits) as archive:
+        if is_npz(archive):
+            return read_npz(path, archive, limits)
+        return read_zip(path, archive, limits, labelled=labelled)
+
+
+def _checked(dataset: Dataset) -> Dataset:
+    """Refuse an empty set, and one whose pixels are on another scale than [0, 1] throughout."""
+    if not len(dataset):
+        raise DataError("there are no images or texts in it")
+    sample = dataset.select(range(min(len(dataset), _SCALE_SAMPLE)))
+    off_scale = [raw for raw in sample if isinstance(raw, OffScaleError)]
+    if len(off_scale) > 0.75 * len(sample):
+        raise DataError(
+            f"{off_scale[0]}; divide by 255, undo any normalisation, or save them as uint8"
+        )
     return dataset
