@@ -1,0 +1,1 @@
+"""Text encoders, certified against replacing words by their listed synonyms."""

@@ -1,0 +1,95 @@
+"""What the text encoders share: a table of word vectors, and the step from bounds to a radius."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.encoder import EncoderError
+from models.text.synonyms import Substitutions
+from reaas.lexicon import LEXICON_TENSOR, Lexicon
+
+Rows = Sequence[int]
+LARGEST_WEIGHT = 1e6
+
+
+@dataclass(frozen=True)
+class TextCertificate:
+    """Up to and including `radius` replacements move the features by less than asked."""
+
+    radius: int
+    replaceable_words: int
+
+
+@dataclass(eq=False)
+class TextEncoder(ABC):
+    """Works in float64 on the CPU, on texts that `lexicon.read` has turned into rows."""
+
+    modality: ClassVar[str] = "text"
+    architecture: ClassVar[str]
+    method: ClassVar[str]
+    # Seconds on one core for 250 words: their features, and their certificate.
+    costs: ClassVar[tuple[float, float]]
+
+    lexicon: Lexicon
+    weights: dict[str, Tensor]
+    terms: str = ""
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(
+            (weight.double().abs() <= LARGEST_WEIGHT).all() for weight in self.weights.values()
+        ):
+            raise EncoderError("the weights are too large, or not numbers")
+        self.vectors = self.weights["vectors"].double()
+        if self.vectors.ndim != 2 or len(self.vectors) != len(self.lexicon) or not self.dimension:
+            raise EncoderError("the encoder does not have one vector for each of its words")
+        self.substitutions = Substitutions(self.lexicon)
+
+    @property
+    @abstractmethod
+    def dimension(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, texts: Sequence[Rows]) -> Tensor:
+        """The features of each text, before they are rounded. Those of an empty text are 0."""
+
+    @abstractmethod
+    def bound_movement(self, texts: Sequence[Rows]) -> list[tuple[Tensor, Tensor]]:
+        """For each text, its features and how far r replacements can move them in L2.
+
+        The bounds are for r from 1 to the number of replaceable words, and never decrease.
+        """
+
+    def features(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encode([self.lexicon.read(text).rows for text in texts]).float().numpy()
+
+    def certify(
+        self, texts: Sequence[Rows], feature_radii: Sequence[float]
+    ) -> list[TextCertificate]:
+        certificates = []
+        for (features, bounds), asked in zip(
+            self.bound_movement(texts), feature_radii, strict=True
+        ):
+            allowed = asked - 2**-22 * (float(features.norm()) + asked)
+            certificates.append(TextCertificate(int((bounds < allowed).sum()), len(bounds)))
+        return certificates
+
+    def to_file(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        lexicon = torch.frombuffer(bytearray(self.lexicon.to_bytes()), dtype=torch.uint8)
+        return {**self.weights, LEXICON_TENSOR: lexicon}, {"architecture": self.architecture}
+
+
+def worst_totals(harm: Tensor) -> Tensor:
+    """Row r - 1 sums the r largest of each column: the most that r positions can add to it."""
+    return harm.sort(dim=0, descending=True).values.cumsum(0)
+
+
+def box_radius(reach: Tensor) -> Tensor:
+    """Algorithm 2's distance, from how far each feature can rise and then how far each can fall."""
+    rise, fall = reach.chunk(2, -1)
+    return torch.maximum(rise, fall).norm(dim=-1)

@@ -1,0 +1,66 @@
+"""The Feature-API and the F2IPerturb-API on texts. A bad input fails alone."""
+
+import math
+from collections.abc import Iterator
+
+from models.runners import ChunkRequest, ChunkResult
+from models.text.encoder import Rows, TextEncoder
+from reaas.errors import InputError
+
+WORDS_PER_BLOCK = 2**16
+
+
+def run_features(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
+    result = ChunkResult.blank(len(request.inputs), encoder.dimension)
+    assert result.features is not None
+    for block in _read_texts(encoder, request, result):
+        result.features[list(block)] = encoder.encode(list(block.values())).numpy()
+    return result
+
+
+def run_f2iperturb(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
+    result = ChunkResult.blank(len(request.inputs))
+    for position, feature_radius in enumerate(request.arguments):
+        if not 0 <= feature_radius < math.inf:
+            result.errors[position] = "a feature radius must be a finite number, 0 or more"
+    for block in _read_texts(encoder, request, result):
+        feature_radii = [request.arguments[position] for position in block]
+        certificates = encoder.certify(list(block.values()), feature_radii)
+        for position, certificate in zip(block, certificates, strict=True):
+            result.values[position].update(
+                radius=certificate.radius,
+                method=encoder.method,
+                failure_probability=0.0,
+                replaceable_words=certificate.replaceable_words,
+                all_replaceable=certificate.radius == certificate.replaceable_words,
+            )
+    return result
+
+
+def _read_texts(
+    encoder: TextEncoder, request: ChunkRequest, result: ChunkResult
+) -> Iterator[dict[int, Rows]]:
+    """Yield blocks of texts by position, and write into `result` what was read or went wrong."""
+    block: dict[int, Rows] = {}
+    held = 0
+    for position, text in enumerate(request.inputs):
+        if result.errors[position] is not None:
+            continue
+        try:
+            if isinstance(text, InputError):
+                raise text
+            if not isinstance(text, str):
+                raise InputError("this encoder takes texts, not images")
+            reading = encoder.lexicon.read(text, request.limits.max_words)
+        except InputError as error:
+            result.errors[position] = str(error)
+            continue
+        result.values[position].update(words=len(reading.rows), cut_short=reading.cut_short)
+        block[position] = reading.rows
+        held += len(reading.rows)
+        if held > WORDS_PER_BLOCK:
+            yield block
+            request.checkpoint()
+            block, held = {}, 0
+    if block:
+        yield block
