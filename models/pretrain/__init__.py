@@ -1,0 +1,1 @@
+"""Pre-training. A recipe is one module, and one line in `recipes.RECIPES`."""

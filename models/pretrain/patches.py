@@ -1,0 +1,101 @@
+"""The 1-Lipschitz encoder: orthogonal layers on patches, with shifts between them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from models.pretrain.images import MEAN
+from reaas.bounds import Conv, Flatten, Graph, Layer, MaxMin, Shift
+from reaas.heads.orthogonal import OrthogonalStack, turn
+
+# Half of the channels step to a neighbouring position between layers, so that patches overlap
+# and every layer stays orthogonal. MaxMin pairs the two halves, so they move alike.
+SHIFT = Shift(((1, 0), (-1, 0), (0, 1), (0, -1), *[(0, 0)] * 4) * 2)
+
+
+class StagePlan(NamedTuple):
+    patch: int  # the side of the square of positions that becomes one
+    width: int
+    depth: int
+
+
+class PatchNetwork(nn.Module):
+    """Stages that each merge positions and then mix channels, until one position is left."""
+
+    def __init__(self, shape: tuple[int, ...], plans: list[StagePlan]) -> None:
+        super().__init__()
+        self.shape = shape
+        channels, side, _ = shape
+        self.stages: list[_Stage] = []
+        for plan in plans:
+            side //= plan.patch
+            self.stages.append(_Stage(channels, side, plan, last=side == 1))
+            channels = plan.width
+        self.sequence = nn.Sequential(*self.stages)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = (images - MEAN).permute(0, 2, 3, 1)
+        return self.sequence(x.bfloat16() if x.is_cuda else x).flatten(1).float()
+
+    def graph(self) -> Graph:
+        layers = [
+            layer
+            for index, stage in enumerate(self.stages)
+            for layer in stage.layers(after_fold=index > 0)
+        ]
+        return Graph.chain(self.shape, [*layers, Flatten()])
+
+
+class _Stage(nn.Module):
+    """Works on values whose last axis is the channels."""
+
+    order: Tensor
+    inverse: Tensor
+
+    def __init__(self, channels: int, side: int, plan: StagePlan, last: bool) -> None:
+        super().__init__()
+        self.patch, self.last, self.shifts = plan.patch, last, side > 2
+        self.stack = OrthogonalStack(channels * plan.patch**2, plan.width, plan.depth)
+        places = torch.arange(side * side * plan.width).view(1, side, side, plan.width)
+        order = SHIFT.forward(places.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        self.register_buffer("order", order, persistent=False)
+        self.register_buffer("inverse", order.argsort(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        patches = x.unflatten(2, (-1, self.patch)).unflatten(1, (-1, self.patch))
+        merged = patches.transpose(2, 3).flatten(3)
+        return self.stack(merged, self._shifted if self.shifts else None, fold_last=not self.last)
+
+    def _shifted(self, x: Tensor) -> Tensor:
+        return _Reorder.apply(x, self.order, self.inverse)
+
+    def layers(self, after_fold: bool) -> list[Layer]:
+        layers: list[Layer] = []
+        for index, (weight, bias) in enumerate(self.stack.export(fold_last=not self.last)):
+            patch = 1 if index else self.patch
+            kernel = weight.unflatten(1, (patch, patch, -1))
+            if index == 0 and after_fold:
+                kernel = turn(kernel)
+            if index and self.shifts:
+                layers.append(SHIFT)
+            # Half precision halves the file. The constant is proven from the rounded weights.
+            layers += [Conv(kernel.permute(0, 3, 1, 2).half(), bias.half(), patch), MaxMin()]
+        return layers[:-1] if self.last else layers
+
+
+class _Reorder(torch.autograd.Function):
+    """A permutation, whose gradient is one more gather and not autograd's scattered sum."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        context.inverse = inverse
+        return _gather(x, order)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _gather(gradients[0], context.inverse), None, None
+
+
+def _gather(x: Tensor, order: Tensor) -> Tensor:
+    return x.flatten(1).gather(1, order.expand(len(x), -1)).view(x.shape)
