@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 # Each reader is a function of (tensors, header, device).
 READERS = {
     "image": "models.image:ImageEncoder.from_file",
+    "text": "models.text.files:read_text_encoder",
 }
 # What readers and torch raise on a header or tensors that do not describe a network.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)

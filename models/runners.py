@@ -14,6 +14,8 @@ from reaas.data import Batch, Limits
 RUNNERS = {
     ("features", "image"): "models.image_runners:run_features",
     ("f2iperturb", "image"): "models.image_runners:run_f2iperturb",
+    ("features", "text"): "models.text.runners:run_features",
+    ("f2iperturb", "text"): "models.text.runners:run_f2iperturb",
 }
 
 
