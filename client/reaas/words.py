@@ -1,8 +1,8 @@
 """The tokeniser: how a text is split into words, and when two spellings are one word.
 
 A word starts with a letter or digit of any script, and runs on through letters, digits, combining
-marks and inner apostrophes. All else only separates words. Since a word's edges depend on nothing
-but the kind of its characters, putting one word in place of another leaves the rest split as it was.
+marks and inner apostrophes. All else only separates words. A word's edges depend only on the kind
+of its characters, so putting one word in place of another leaves the rest split as it was.
 """
 
 import re

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from models.encoder import EncoderError
+from models.f2iperturb.queries import after_rounding
 from models.text.synonyms import Substitutions
 from reaas.lexicon import LEXICON_TENSOR, Lexicon
 
@@ -71,13 +72,13 @@ class TextEncoder(ABC):
     def certify(
         self, texts: Sequence[Rows], feature_radii: Sequence[float]
     ) -> list[TextCertificate]:
-        certificates = []
-        for (features, bounds), asked in zip(
-            self.bound_movement(texts), feature_radii, strict=True
-        ):
-            allowed = asked - 2**-22 * (float(features.norm()) + asked)
-            certificates.append(TextCertificate(int((bounds < allowed).sum()), len(bounds)))
-        return certificates
+        movements = self.bound_movement(texts)
+        norms = np.array([float(features.norm()) for features, _ in movements])
+        allowed = after_rounding(np.array(feature_radii, np.float64), norms)
+        return [
+            TextCertificate(int((bounds.numpy() < distance).sum()), len(bounds))
+            for (_, bounds), distance in zip(movements, allowed, strict=True)
+        ]
 
     def to_file(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         lexicon = torch.frombuffer(bytearray(self.lexicon.to_bytes()), dtype=torch.uint8)

@@ -52,10 +52,14 @@ class Substitutions:
 
     def within(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Every replacement that a text allows: its position, and its index among the pairs."""
-        counts = self.counts[rows]
-        positions = torch.repeat_interleave(counts)
-        offsets = self._first[rows] - (counts.cumsum(0) - counts)
-        return positions, offsets[positions] + torch.arange(len(positions))
+        return ranges(self._first[rows], self.counts[rows])
+
+
+def ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """These ranges laid end to end: which of them each number is from, and the number."""
+    owners = torch.repeat_interleave(lengths)
+    offsets = starts - (lengths.cumsum(0) - lengths)
+    return owners, offsets[owners] + torch.arange(len(owners))
 
 
 def largest_by_owner(values: Tensor, owners: Tensor, count: int) -> Tensor:
