@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from reaas.errors import ReaasError
+from reaas.heads.fitting import rate_share
 
-WARM_UP_SHARE = 0.05
 _EAGER_STEPS = 3
 
 
@@ -94,11 +94,6 @@ def train(trainer: Trainer, count: int, settings: Schedule, run: Run) -> float:
         checkpoint.save_if_due(epoch + 1, mean_loss)
     assert mean_loss is not None
     return mean_loss
-
-
-def rate_share(elapsed: float) -> float:
-    """A short rise, then a straight fall to zero."""
-    return min(elapsed / WARM_UP_SHARE, (1 - elapsed) / (1 - WARM_UP_SHARE))
 
 
 class _Replayed:

@@ -1,0 +1,152 @@
+"""A trained head, its certificates in feature space, and its file."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from reaas.bounds import Graph
+from reaas.bounds.storage import build_graph, describe_graph
+from reaas.errors import DataError, ReaasError
+from reaas.heads.certifiers import CrownCertifier, MarginCertifier
+from reaas.heads.smoothing import ABSTAIN, Smoothed, check_sampling
+from reaas.progress import Tick
+
+FORMAT_VERSION = 1
+_BLOCK = 256
+_VOTES_TO_PREDICT = 1000
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """A prediction stands while the features move by less than its radius, in L2.
+
+    None is an abstention, with radius 0. `failure_probability` is for each input.
+    """
+
+    predictions: list[str | None]
+    feature_radii: np.ndarray
+    failure_probability: float
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """`graph` maps features, as the service sends them, to one logit a class, in float64."""
+
+    kind: str
+    certifier: str
+    classes: list[str]
+    graph: Graph
+    settings: dict[str, Any] = field(default_factory=dict)
+    # `count`, `accuracy` and `mean_feature_radius` on held-out training data, where some was.
+    validation: dict[str, float] = field(default_factory=dict)
+    encoder_digest: str | None = None
+
+    def predict(self, features: ArrayLike) -> list[str]:
+        """Each row's class. With smoothing it is the majority of 1,000 noisy copies."""
+        rows = self._rows(features)
+        if self.certifier == "smoothing":
+            winners = self._smoothed(None).votes(rows, _VOTES_TO_PREDICT).argmax(dim=1)
+        else:
+            winners = torch.cat([self.graph.forward(it).argmax(dim=1) for it in rows.split(_BLOCK)])
+        return [self.classes[winner] for winner in winners.tolist()]
+
+    def certify(
+        self,
+        features: ArrayLike,
+        *,
+        samples: int = 100_000,
+        alpha: float = 0.001,
+        seed: int | None = None,
+        progress: Tick | None = None,
+    ) -> Certificates:
+        """`samples`, `alpha` and `seed` are for smoothing.
+
+        Leave `seed` alone where an attacker could learn it: the noise must be unknown to whoever
+        chose the inputs.
+        """
+        rows = self._rows(features)
+        certifier = self._certifier(samples, alpha, seed)
+        predictions: list[str | None] = []
+        radii = np.zeros(len(rows))
+        for start in range(0, len(rows), _BLOCK):
+            winners, found = certifier(rows[start : start + _BLOCK])
+            radii[start : start + _BLOCK] = found.nan_to_num(nan=0, posinf=0).numpy()
+            predictions += [None if it == ABSTAIN else self.classes[it] for it in winners.tolist()]
+            if progress:
+                progress(len(predictions), len(rows))
+        return Certificates(predictions, radii, alpha if self.certifier == "smoothing" else 0.0)
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of all that decides the head's answers."""
+        description, tensors = describe_graph(self.graph)
+        facts = [self.certifier, self.classes, self.settings.get("sigma"), description]
+        digest = hashlib.sha256(json.dumps(facts).encode())
+        for name in sorted(tensors):
+            digest.update(tensors[name].numpy())
+        return digest.hexdigest()
+
+    def save(self, path: str | Path, encoder_digest: str | None = None) -> None:
+        description, tensors = describe_graph(self.graph)
+        header = vars(self) | {
+            "graph": description,
+            "encoder_digest": encoder_digest or self.encoder_digest,
+            "format_version": FORMAT_VERSION,
+        }
+        save_file(tensors, path, {"reaas_head": json.dumps(header)})
+
+    def _rows(self, features: ArrayLike) -> Tensor:
+        rows = checked_features(features)
+        if rows.shape[1:] != self.graph.input_shape:
+            raise DataError(
+                f"the head takes {self.graph.input_shape[0]} features an input, not {rows.shape[1]}"
+            )
+        return torch.tensor(rows, dtype=torch.float64)
+
+    def _certifier(
+        self, samples: int, alpha: float, seed: int | None
+    ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        if self.certifier == "smoothing":
+            check_sampling(samples, alpha)
+            return partial(self._smoothed(seed).certify, samples=samples, alpha=alpha)
+        return {"margin": MarginCertifier, "crown": CrownCertifier}[self.certifier](self.graph)
+
+    def _smoothed(self, seed: int | None) -> Smoothed:
+        return Smoothed(self.graph, self.settings["sigma"], np.random.default_rng(seed))
+
+
+def checked_features(features: ArrayLike) -> np.ndarray:
+    rows = np.ascontiguousarray(features)
+    if rows.ndim != 2 or rows.dtype.kind not in "fiu":
+        raise DataError(f"features are numbers, one row an input, not {rows.dtype} {rows.shape}")
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+        raise DataError(f"the features of input {bad[0]} are not finite")
+    return rows
+
+
+def load_head(path: str | Path) -> Head:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["reaas_head"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if (version := header.pop("format_version")) != FORMAT_VERSION:
+            raise ReaasError(
+                f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"
+            )
+        head = Head(**header | {"graph": build_graph(header["graph"], tensors)})
+        if head.graph.shapes[-1] != (len(head.classes),):
+            raise ValueError("its classes do not match its weights")
+    except (SafetensorError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ReaasError(f"{path} is not a saved head: {error}") from error
+    return head

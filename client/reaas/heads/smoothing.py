@@ -1,0 +1,80 @@
+"""Randomised smoothing (Cohen, Rosenfeld and Kolter, 2019) of a head, in feature space."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.stats import beta, norm
+from torch import Tensor
+
+from reaas.bounds import Graph, Linear
+from reaas.errors import ReaasError
+
+ABSTAIN = -1
+SELECTION_SAMPLES = 100
+_NOISE_BLOCK = 1024
+# Votes are cast in float32. One counts only if it wins by this share of the largest logit, far
+# more than rounding could have given it.
+_CLEAR_WIN = 1e-4
+
+
+def check_sampling(samples: int, alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ReaasError(f"alpha must lie between 0 and 1, not {alpha}")
+    # Even a unanimous vote bounds the probability only by alpha ** (1 / samples).
+    if samples < (least := math.floor(-math.log2(alpha)) + 1):
+        raise ReaasError(
+            f"{samples} samples can never certify at alpha {alpha}; take at least {least}"
+        )
+
+
+def smoothed_radii(wins: np.ndarray, samples: int, sigma: float, alpha: float) -> np.ndarray:
+    """Sigma times the normal quantile of the one-sided Clopper-Pearson bound; 0 abstains."""
+    lower = np.where(wins > 0, beta.ppf(alpha, np.maximum(wins, 1), samples - wins + 1), 0)
+    return sigma * norm.ppf(np.maximum(lower, 0.5)) * (1 - 1e-9)
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """The class that a ReLU network most likely gives under Gaussian noise.
+
+    Inputs share their draws, so the noise is drawn and taken through the first layer once for all
+    of them. Each input still sees independent draws, so each guarantee holds; failures correlate.
+    """
+
+    graph: Graph
+    sigma: float
+    random: np.random.Generator
+
+    def certify(self, features: Tensor, samples: int, alpha: float) -> tuple[Tensor, Tensor]:
+        """Pick a class by one set of draws, and count its votes by another."""
+        chosen = self.votes(features, SELECTION_SAMPLES).argmax(dim=1)
+        wins = self.votes(features, samples).gather(1, chosen[:, None])[:, 0]
+        radii = torch.from_numpy(smoothed_radii(wins.numpy(), samples, self.sigma, alpha))
+        return chosen.where(radii > 0, ABSTAIN), radii
+
+    def votes(self, features: Tensor, samples: int) -> Tensor:
+        """How many of `samples` noisy copies of each row each class clearly wins."""
+        first, *middle, last = (it for it, _ in self.graph.nodes if isinstance(it, Linear))
+        middle, last = [it.to("cpu", torch.float32) for it in middle], last.to("cpu", torch.float32)
+        assert last.bias is not None
+        starts = first.forward(features).float()
+        counts = torch.zeros(len(features), len(last.weight), dtype=torch.long)
+        for done in range(0, samples, _NOISE_BLOCK):
+            shape = (min(_NOISE_BLOCK, samples - done), features.shape[1])
+            noise = first.linear(torch.from_numpy(self.random.normal(0, self.sigma, shape))).float()
+            scratch = torch.empty_like(noise)
+            for start, count in zip(starts, counts, strict=True):
+                hidden = torch.add(noise, start, out=scratch).relu_()
+                for layer in middle:
+                    hidden = F.linear(hidden, layer.weight, layer.bias).relu_()
+                count += _clear_wins(torch.addmm(last.bias[:, None], last.weight, hidden.T))
+        return counts
+
+
+def _clear_wins(logits: Tensor) -> Tensor:
+    """For logits of shape (classes, draws), the draws in which each class is alone near the top."""
+    near_top = logits >= logits.amax(dim=0) - _CLEAR_WIN * logits.abs().amax(dim=0)
+    return (near_top & (near_top.sum(dim=0) == 1)).sum(dim=1)
