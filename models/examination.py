@@ -14,9 +14,13 @@ def examine_image_encoder(encoder: ImageEncoder) -> tuple[ImageEncoder, EncoderF
     encoder = replace(encoder, stored_proof=proof)
     return encoder, EncoderFacts(
         dimension=encoder.dimension,
-        methods=["lipschitz"],
+        methods=["lipschitz", "crown"],
         default_method="lipschitz",
-        costs={"features": encoder.graph.multiply_adds / 1e10, "f2iperturb/lipschitz": 1e-5},
+        costs={
+            "features": encoder.graph.multiply_adds / 1e10,
+            "f2iperturb/lipschitz": 1e-5,
+            "f2iperturb/crown": 2.0,
+        },
         input_shape=encoder.graph.input_shape,
         lipschitz_constant=encoder.lipschitz_constant,
     )

@@ -67,6 +67,14 @@ class Front:
         rows, columns = self._resize_matrices()
         return colours, _root(rows), _root(columns)
 
+    def stretch(self, steps: Tensor) -> Tensor:
+        """Apply S, which is symmetric, to NCHW steps of the network's size."""
+        colours, rows, columns = self.roots
+        steps = torch.einsum("ck,nkyx->ncyx", colours.to(steps.dtype), steps)
+        if rows is None or columns is None:
+            return steps
+        return rows.to(steps.dtype) @ steps @ columns.to(steps.dtype)
+
     @cached_property
     def _colour_map(self) -> tuple[Tensor, Tensor]:
         mixes = {(1, 3): [[1.0]] * 3, (3, 1): [LUMINANCE]}

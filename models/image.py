@@ -13,10 +13,10 @@ from torch import Tensor
 from models.encoder import EncoderError
 from models.front import Front
 from reaas.bounds import Graph
+from reaas.bounds.backward import block_values
+from reaas.bounds.lowering import Lowered, lower
 from reaas.bounds.storage import build_graph, describe_graph
 
-# Values of the widest layer in one block of images: cache-sized on a CPU.
-_BLOCK_VALUES = {"cpu": 2**18, "cuda": 2**25}
 _front = lru_cache(maxsize=64)(Front)
 
 
@@ -41,6 +41,7 @@ class ImageEncoder:
     provenance: dict[str, Any] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     stored_proof: Proof | None = None
+    _lowered: dict[torch.dtype, Lowered] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         shape = self.graph.input_shape
@@ -74,8 +75,17 @@ class ImageEncoder:
     @property
     def block_size(self) -> int:
         """How many images to take through the network at once."""
-        values = _BLOCK_VALUES.get(self.device.type, _BLOCK_VALUES["cpu"])
-        return max(1, values // max(self.graph.sizes))
+        return max(1, block_values(self.device) // (2 * max(self.graph.sizes)))
+
+    @property
+    def search_block_size(self) -> int:
+        """How many images to bound at once: one, unless the network or the device leaves room."""
+        return max(1, min(64, block_values(self.device) // (256 * max(self.graph.sizes))))
+
+    def lowered(self, dtype: torch.dtype) -> Lowered:
+        if dtype not in self._lowered:
+            self._lowered[dtype] = lower(self.graph, self.device, dtype)
+        return self._lowered[dtype]
 
     def front(self, shape: Sequence[int]) -> Front:
         """The front layer for images of this (channels, height, width)."""

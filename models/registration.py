@@ -8,11 +8,12 @@ from pkgutil import resolve_name
 from models.encoder import EncoderError, EncoderFacts
 from models.files import encoder_bytes, encoder_digest, is_encoder_file, load_encoder
 from models.image import ImageEncoder
+from models.limits import MAX_FILE_BYTES
 
-MAX_FILE_BYTES = 2**29
 # Each examiner is a function from an encoder to (the encoder to store, its facts).
 EXAMINERS = {
     "image": "models.examination:examine_image_encoder",
+    "text": "models.text.files:examine_text_encoder",
 }
 
 

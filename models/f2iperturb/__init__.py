@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from models.f2iperturb.crown import crown_radii
 from models.f2iperturb.lipschitz import lipschitz_radii
 from models.f2iperturb.queries import LARGEST, Certified, Queries
 
@@ -11,6 +12,7 @@ __all__ = ["METHODS", "Certified", "Queries", "f2iperturb"]
 
 METHODS: dict[str, Callable[[Queries], Certified]] = {
     "lipschitz": lipschitz_radii,
+    "crown": crown_radii,
 }
 
 

@@ -3,6 +3,7 @@
 from reaas.bounds.activations import MaxMin, MaxPool, ReLU
 from reaas.bounds.graph import Graph, Node
 from reaas.bounds.layer import Add, AffineLayer, Layer, Shape
+from reaas.bounds.margins import margin_radii
 from reaas.bounds.norms import spectral_norm
 from reaas.bounds.permutations import Flatten, Reshape, Shift, Transpose
 from reaas.bounds.weighted import Conv, Linear, Mix, Resample, Scale
@@ -26,5 +27,6 @@ __all__ = [
     "Shape",
     "Shift",
     "Transpose",
+    "margin_radii",
     "spectral_norm",
 ]

@@ -1,0 +1,37 @@
+"""How large a network may be, so that a worker holds it in float64 under 2 GB."""
+
+from models.encoder import EncoderError
+from reaas.bounds import Conv, Graph, MaxPool
+from reaas.bounds.layer import sides
+
+MAX_FILE_BYTES = 2**28
+MAX_LAYERS = 5_000
+MAX_WEIGHTS = 50_000_000
+MAX_ACTIVATIONS = 2**24
+MAX_MULTIPLY_ADDS = 10**11
+
+
+def check_weights(count: int) -> None:
+    if count > MAX_WEIGHTS:
+        raise EncoderError(f"the weights pass the limit of {MAX_WEIGHTS:,} values")
+
+
+def check_activations(count: int) -> None:
+    if count > MAX_ACTIVATIONS:
+        raise EncoderError(f"a layer passes the limit of {MAX_ACTIVATIONS:,} values an image")
+
+
+def check_graph(graph: Graph) -> None:
+    if len(graph.nodes) > MAX_LAYERS:
+        raise EncoderError(f"the network passes the limit of {MAX_LAYERS:,} layers")
+    check_weights(sum(it.numel() for node in graph.nodes for it in node.layer.tensors().values()))
+    check_activations(max(graph.sizes))
+    for layer, (source, *_) in graph.nodes:
+        if isinstance(layer, Conv | MaxPool):
+            channels, height, width = graph.shapes[source]
+            top, left, bottom, right = sides(layer.padding)
+            check_activations(channels * (top + height + bottom) * (left + width + right))
+        if isinstance(layer, Conv):
+            check_weights(layer.weight.shape[:2].numel() * layer.reach[0] * layer.reach[1])
+    if graph.multiply_adds > MAX_MULTIPLY_ADDS:
+        raise EncoderError(f"the network passes the limit of {MAX_MULTIPLY_ADDS:,} multiply-adds")
