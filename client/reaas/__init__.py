@@ -1,1 +1,31 @@
 """The client of REaaS, a robust encoder as a service."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reaas.certification.pipeline import certify as certify
+    from reaas.client import Client as Client
+    from reaas.errors import ReaasError as ReaasError
+    from reaas.heads import load_head as load_head
+    from reaas.heads import train_head as train_head
+    from reaas.jobs import Job as Job
+    from reaas.webhooks import verify_webhook as verify_webhook
+
+# Imported on first use, so that nobody pays for torch or pydantic without needing them.
+_MODULES = {
+    "Client": "reaas.client",
+    "Job": "reaas.jobs",
+    "ReaasError": "reaas.errors",
+    "certify": "reaas.certification.pipeline",
+    "load_head": "reaas.heads",
+    "train_head": "reaas.heads",
+    "verify_webhook": "reaas.webhooks",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'reaas' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

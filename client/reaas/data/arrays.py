@@ -89,11 +89,15 @@ def ids_and_labels(
     return names, checked_labels(_column("labels", labels, count), [f"input {n}" for n in names])
 
 
+def check_column(name: str, shape: tuple[int, ...], count: int) -> None:
+    if not shape or prod(shape) != max(shape):
+        raise DataError(f"{name} of shape {shape} are not one value an input (one-hot?)")
+    if prod(shape) != count:
+        raise DataError(f"there are {count:,} inputs and {prod(shape):,} {name}")
+
+
 def _column(name: str, values: np.ndarray, count: int) -> list[object]:
-    if values.ndim == 0 or values.size != max(values.shape):
-        raise DataError(f"{name} of shape {values.shape} are not one value an input (one-hot?)")
-    if values.size != count:
-        raise DataError(f"there are {count:,} inputs and {values.size:,} {name}")
+    check_column(name, values.shape, count)
     if values.dtype.kind == "S":
         return [value.decode(errors="surrogateescape") for value in values.ravel().tolist()]
     return values.ravel().tolist()

@@ -98,11 +98,15 @@ def _walk(folder: Path, limits: Limits) -> Iterator[tuple[str, Path]]:
     def refuse(error: OSError) -> None:
         raise error
 
+    def is_new(path: Path) -> bool:
+        """Links may form loops, so each real folder is entered once."""
+        return seen.setdefault(path.resolve(), path) is path
+
     count = 0
+    seen = {path: path for path in (folder.resolve(), *folder.resolve().parents)}
     for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(root)
-        above = {here.resolve(), *here.resolve().parents}  # a link to one of these is a loop
-        folders[:] = [f for f in folders if not _is_hidden(f) and (here / f).resolve() not in above]
+        folders[:] = [f for f in sorted(folders) if not _is_hidden(f) and is_new(here / f)]
         prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
         for name in filter(_is_image, names):
             limits.check_count(count := count + 1)

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 
 from reaas.data.archives import open_archive
-from reaas.data.arrays import array_batches, check_layout, from_array, ids_and_labels
-from reaas.data.dataset import Batch, Dataset, Limits
+from reaas.data.arrays import array_batches, check_column, check_layout, from_array, ids_and_labels
+from reaas.data.dataset import MAX_ID_LENGTH, Batch, Dataset, Limits
 from reaas.errors import DataError, LimitError
 
 _MAX_HEADER_BYTES = 10_000
@@ -45,7 +45,7 @@ def read_npz(path: Path, archive: zipfile.ZipFile, limits: Limits) -> Dataset:
     check_layout(images.shape, images.dtype, limits)
     count = images.shape[0]
     ids, labels = (
-        _load(archive, _describe(archive, entries[name]), limits) if name in entries else None
+        _load_column(archive, name, entries[name], count, limits) if name in entries else None
         for name in ("ids", "labels")
     )
     if images.fortran_order:
@@ -83,6 +83,16 @@ def _describe(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _StoredArray:
     if min(shape, default=1) < 1 or len(shape) > 8 or head.tell() + size != entry.file_size:
         raise DataError(f"the array {name!r} is empty or lacks the shape {shape} that it claims")
     return _StoredArray(entry, shape, fortran_order, dtype, head.tell())
+
+
+def _load_column(
+    archive: zipfile.ZipFile, name: str, entry: zipfile.ZipInfo, count: int, limits: Limits
+) -> np.ndarray:
+    column = _describe(archive, entry)
+    check_column(name, column.shape, count)
+    if column.dtype.itemsize > 4 * MAX_ID_LENGTH:
+        raise LimitError(f"{name} are longer than {MAX_ID_LENGTH} characters, the limit")
+    return _load(archive, column, limits)
 
 
 def _load(archive: zipfile.ZipFile, array: _StoredArray, limits: Limits) -> np.ndarray:

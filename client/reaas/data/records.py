@@ -23,6 +23,7 @@ from reaas.data.images import to_pixels
 from reaas.errors import DataError, InputError, LimitError
 
 _FIELDS = ("image", "pixels", "text")
+_MAX_LISTS = 1_500_000  # each takes about 100 bytes once parsed, from as few as three
 
 
 def parse_input(record: Mapping[str, Any], limits: Limits) -> RawInput:
@@ -115,6 +116,8 @@ def _lines(path: Path, limits: Limits) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _parse_line(line: bytes, number: int) -> dict[str, Any]:
+    if line.count(b"[") + line.count(b"{") > _MAX_LISTS:
+        raise LimitError(f"line {number} has too many lists; send a large image as a file")
     try:
         record = json.loads(line.decode("utf-8-sig"))
     except RecursionError:

@@ -1,0 +1,1 @@
+"""The main job: features, a head, feature radii, input radii and a report."""

@@ -1,0 +1,46 @@
+"""What a user may ask of a certification, checked before anything is spent."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from reaas.errors import ReaasError
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `reaas certify`, under the same names. `head_from` is `--from`."""
+
+    head_from: str | Path | None = None
+    encoder: str | None = None
+    head: str | None = None
+    certifier: str | None = None
+    tradeoff: float | None = None
+    seed: int | None = None
+    method: str | None = None
+    limit: int | None = None
+    radii: Sequence[float] | None = None
+    resize: int | None = None
+    attack: bool = False
+    samples: int = 100_000
+    alpha: float = 0.001
+
+    def __post_init__(self) -> None:
+        for name in ("limit", "resize", "samples"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ReaasError(f"--{name} must be at least 1, not {value}")
+        if self.resize is not None and self.resize > 8000:
+            raise ReaasError(f"--resize must be at most 8000, not {self.resize}")
+        if not 0 < self.alpha < 1:
+            raise ReaasError(f"--alpha must lie between 0 and 1, not {self.alpha}")
+        if self.tradeoff is not None and not 0 < self.tradeoff < math.inf:
+            raise ReaasError(f"--tradeoff must be a positive number, not {self.tradeoff}")
+        if self.radii is not None and not all(0 <= radius < math.inf for radius in self.radii):
+            raise ReaasError("--radii must be finite and not negative")
+        for field in fields(self):
+            shapes_the_head = field.name in ("head", "certifier", "tradeoff", "seed")
+            if self.head_from and shapes_the_head and getattr(self, field.name) is not None:
+                raise ReaasError(f"--{field.name} is for training, and --from uses a saved head")

@@ -1,0 +1,39 @@
+"""The `reaas` command. Each command imports what it needs, so that --help answers at once."""
+
+import sys
+
+import typer
+
+from reaas.cli import account, certify, features, jobs
+from reaas.errors import ReaasError
+from reaas.progress import printable
+
+app = typer.Typer(
+    help="Features and certified radii from REaaS. Reads REAAS_URL and REAAS_API_KEY.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(certify.certify)
+app.command()(features.features)
+app.add_typer(jobs.app, name="jobs")
+app.command()(account.encoders)
+app.command()(account.synonyms)
+app.command()(account.usage)
+
+_CERTIFY_EXTRA = ("jinja2", "safetensors", "scipy", "torch")
+
+
+def main() -> None:
+    try:
+        app()
+    except ModuleNotFoundError as error:
+        if error.name not in _CERTIFY_EXTRA:
+            raise
+        sys.exit(f"error: this needs {error.name}; install the client with its `certify` extra")
+    except ReaasError as error:
+        sys.exit(f"error: {printable(str(error))}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {printable(place + (error.strerror or str(error)))}")

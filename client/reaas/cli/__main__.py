@@ -1,0 +1,3 @@
+from reaas.cli import main
+
+main()

@@ -1,0 +1,121 @@
+"""`reaas certify`."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from reaas.cli.common import connect, print_table
+from reaas.errors import ReaasError
+
+
+def certify(
+    test: Annotated[str, Option(metavar="DATA", help="The inputs to certify.")],
+    train: Annotated[
+        str | None, Option(metavar="DATA", help="Labelled inputs for the head.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="For the report and the head.")] = None,
+    head_from: Annotated[
+        Path | None, Option("--from", metavar="DIR", help="Use the head of an earlier --out.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(help="A name, a digest, or auto: the best on a training sample.")
+    ] = None,
+    head: Annotated[str | None, Option(help="lipschitz (images), linear (texts) or mlp.")] = None,
+    certifier: Annotated[str | None, Option(help="margin; for mlp, crown or smoothing.")] = None,
+    method: Annotated[str | None, Option(help="Of F2IPerturb; see `reaas encoders`.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Take the first N test inputs.")] = None,
+    radii: Annotated[
+        str | None, Option(help="Where to read the curve, such as 36/255,0.25,0.5.")
+    ] = None,
+    resize: Annotated[
+        int | None, Option(metavar="N", help="Resize images to N x N; radii are in those pixels.")
+    ] = None,
+    tradeoff: Annotated[
+        float | None,
+        Option(help="From 0.02 (accuracy) to 0.2 (radius); else chosen for you."),
+    ] = None,
+    seed: Annotated[int | None, Option(help="For training the head.")] = None,
+    samples: Annotated[int, Option(help="Of noise, for smoothing.")] = 100_000,
+    alpha: Annotated[float, Option(help="The chance that smoothing is wrong.")] = 0.001,
+    attack: Annotated[bool, Option("--attack", help="Compare each radius with an attack.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would cost.")] = False,
+) -> None:
+    """Train a head on served features and certify a radius for every test input."""
+    options: dict[str, Any] = {
+        "head_from": head_from,
+        "encoder": encoder,
+        "head": head,
+        "certifier": certifier,
+        "method": method,
+        "limit": limit,
+        "radii": None if radii is None else _parse_radii(radii),
+        "resize": resize,
+        "tradeoff": tradeoff,
+        "seed": seed,
+        "samples": samples,
+        "alpha": alpha,
+        "attack": attack,
+    }
+    if dry_run:
+        _print_plan(train, test, options)
+        return
+    if out is None:
+        raise ReaasError("give a folder for the results with --out")
+    client = connect()
+    from reaas.certification import pipeline
+
+    print_summary(pipeline.certify(train, test, out, client=client, **options), out)
+
+
+def print_summary(summary: dict[str, Any], out: Path) -> None:
+    unit = " words" if summary["modality"] == "text" else ""
+    rows = [("Test inputs", f"{summary['count']:,}")]
+    rows += [
+        (name.title(), f"{summary[name]:,}") for name in ("failed", "abstained") if summary[name]
+    ]
+    if summary["accuracy"] is None:
+        shares, mean = summary["certified_share"], ("Mean radius", summary["mean_radius"])
+    else:
+        shares, mean = summary["certified_accuracy"], ("ACR", summary["acr"])
+        rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
+    rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares.items()]
+    rows.append((mean[0], f"{mean[1]:.3f}{unit}"))
+    if (share := summary.get("median_share_of_attack_radius")) is not None:
+        rows.append(("Certified / attacked", f"{share:.1%} (median)"))
+    rows.append(("Encoder", summary["encoder"]))
+    rows.append(("Queries", f"{summary['queries_spent']['total']:,}"))
+    print_table([*rows, ("Report", str((out / "report.html").resolve()))])
+
+
+def _parse_radii(text: str) -> list[float]:
+    try:
+        return [float(Fraction(radius.strip())) for radius in text.split(",")]
+    except (ValueError, ArithmeticError):
+        raise ReaasError(f"--radii takes numbers such as 36/255,0.25,0.5, not {text!r}") from None
+
+
+def _print_plan(train: str | None, test: str, options: dict[str, Any]) -> None:
+    from reaas.certification.options import Options
+    from reaas.certification.plan import make_plan, upload_bytes
+    from reaas.certification.request import open_request
+
+    client = connect()
+    request = open_request(client, train, test, Options(**options))
+    plan = make_plan(request, client.account())
+    for note in request.notes:
+        client.progress.say(note)
+    parts = f"{plan.training_queries:,} training + {plan.test_queries:,} test"
+    parts += f" + {plan.trial_queries:,} to choose the encoder" * (plan.trial_queries > 0)
+    rows = [
+        ("Encoder", ", ".join(encoder.name for encoder in request.encoders)),
+        ("Queries", f"at most {plan.queries:,} ({parts})"),
+        ("Upload", f"about {upload_bytes(request.train, request.test):,} bytes"),
+        ("Compute", f"about {plan.compute_seconds:,.1f} s"),
+    ]
+    for name, quota in plan.quotas:
+        left = "no limit" if quota.remaining is None else f"{quota.remaining:,.0f} left this month"
+        rows.append((f"Quota of {name}", left))
+    print_table(rows)
+    plan.check_quota()

@@ -1,0 +1,191 @@
+"""The service's routes, for Python."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from datetime import date
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from reaas import schemas
+from reaas.data import Dataset, Source, open_dataset
+from reaas.errors import ReaasError
+from reaas.jobs import Job, Piece, job_path
+from reaas.journal import Journal
+from reaas.progress import Progress
+from reaas.results import Results
+from reaas.schemas.synonyms import Synonyms
+from reaas.session import Session
+from reaas.transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """`url` and `api_key` default to REAAS_URL and REAAS_API_KEY.
+
+    `progress` shows long work on standard error. An outage is ridden out for `retry_seconds`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        progress: bool = False,
+        retry_seconds: float = 120,
+    ) -> None:
+        key = (api_key or os.environ.get("REAAS_API_KEY", "")).strip()
+        if not key:
+            raise ReaasError("set REAAS_API_KEY to a key from `reaas-server keys create`")
+        url = (url or os.environ.get("REAAS_URL") or DEFAULT_URL).strip()
+        self.transport = Transport(url, key, retry_seconds)
+        self.progress = Progress(progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.transport.close()
+
+    def features(
+        self, inputs: Source, *, encoder: str | None = None, resume: str | Path | None = None
+    ) -> np.ndarray:
+        """Return inputs x dimension float32 values. A bad input gives NaN and a warning.
+
+        With a path as `resume`, calling again after an interruption pays for nothing twice.
+        """
+        dataset, chosen = self._open(inputs, encoder)
+        with self.session(resume) as session:
+            results = session.run("Features", "features", dataset, chosen)
+        return _warned(results).require_features()
+
+    def f2iperturb(
+        self,
+        inputs: Source,
+        feature_radii: Iterable[float | None],
+        *,
+        encoder: str | None = None,
+        method: str | None = None,
+        resume: str | Path | None = None,
+    ) -> np.ndarray:
+        """Return each input's certified radius: L2 in its own pixels, or a number of words.
+
+        A feature radius of None skips its input, free of charge. That, or a bad input, gives NaN.
+        """
+        dataset, chosen = self._open(inputs, encoder)
+        with self.session(resume) as session:
+            radii = _as_radii(feature_radii)
+            results = session.run("Radii", "f2iperturb", dataset, chosen, radii, method=method)
+        return _warned(results).column("radius")
+
+    def submit_features(
+        self,
+        inputs: Source,
+        *,
+        encoder: str | None = None,
+        webhook_url: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> Job:
+        dataset, chosen = self._open(inputs, encoder)
+        with self.session() as session:
+            return session.submit(
+                "features", dataset, chosen, webhook_url=webhook_url, metadata=metadata
+            )
+
+    def submit_f2iperturb(
+        self,
+        inputs: Source,
+        feature_radii: Iterable[float | None],
+        *,
+        encoder: str | None = None,
+        method: str | None = None,
+        attack: bool = False,
+        webhook_url: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> Job:
+        dataset, chosen = self._open(inputs, encoder)
+        fields = {"method": method, "attack": attack, "webhook_url": webhook_url}
+        with self.session() as session:
+            radii = _as_radii(feature_radii)
+            return session.submit("f2iperturb", dataset, chosen, radii, metadata=metadata, **fields)
+
+    def job(self, *ids: str) -> Job:
+        """Find a job again. Several ids are read as one request, in the order given."""
+        pieces, count = [], 0
+        for job_id in ids:
+            state = self.transport.fetch(schemas.Job, "GET", job_path(job_id))
+            pieces.append(Piece(state, list(range(count, count := count + state.counts.total))))
+        if len({(piece.state.kind, piece.state.encoder_digest) for piece in pieces}) > 1:
+            raise ReaasError("these jobs differ in kind or encoder, so their results cannot join")
+        return Job(self.transport, self.progress, pieces, [""] * count, {})
+
+    def jobs(self, status: str | None = None) -> Iterator[schemas.Job]:
+        """Yield the account's jobs, newest first."""
+        query = {"status": status} if status else {}
+        while True:
+            page = self.transport.fetch(schemas.JobList, "GET", "/v1/jobs", params=query)
+            yield from page.data
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    def encoders(self) -> list[schemas.Encoder]:
+        return self.transport.fetch(schemas.EncoderList, "GET", "/v1/encoders").data
+
+    def encoder(self, name: str | None = None, modality: str = "image") -> schemas.Encoder:
+        """Find an encoder by name or digest, or the default one of a modality."""
+        served = self.encoders()
+        for encoder in served:
+            is_default = name is None and encoder.default and encoder.modality == modality
+            if is_default or name in (encoder.name, encoder.digest):
+                if encoder.modality != modality:
+                    raise ReaasError(f"{encoder.name} encodes {encoder.modality}s, not {modality}s")
+                return encoder
+        wanted = f"default {modality} encoder" if name is None else f"encoder {name!r}"
+        names = ", ".join(encoder.name for encoder in served) or "none"
+        raise ReaasError(f"the service has no {wanted}; it has {names}")
+
+    def synonyms(self, text: str, *, encoder: str | None = None) -> Synonyms:
+        """Return the words that a text encoder reads, each with its synonyms. Free of charge."""
+        body = {"text": text, "encoder": encoder}
+        return self.transport.fetch(Synonyms, "POST", "/v1/synonyms", json=body)
+
+    def account(self) -> schemas.Account:
+        return self.transport.fetch(schemas.Account, "GET", "/v1/account")
+
+    def usage(
+        self, start: date | str | None = None, end: date | str | None = None, by: str = "kind,day"
+    ) -> list[schemas.UsageRow]:
+        query = {name: str(day) for name, day in (("from", start), ("to", end)) if day}
+        return self.transport.fetch(
+            schemas.Usage, "GET", "/v1/usage", params={**query, "by": by}
+        ).data
+
+    def webhook_secret(self) -> str:
+        return self.transport.fetch(schemas.WebhookSecret, "GET", "/v1/webhooks/secret").secret
+
+    def session(self, resume: str | Path | None = None) -> Session:
+        """Begin requests that share their uploads, with a journal beside `resume` if given."""
+        folder = None if resume is None else Path(f"{resume}.resume")
+        return Session(self.transport, self.progress, self.account().limits, Journal(folder))
+
+    def _open(self, inputs: Source, encoder: str | None) -> tuple[Dataset, schemas.Encoder]:
+        dataset = open_dataset(inputs)
+        return dataset, self.encoder(encoder, dataset.modality)
+
+
+def _as_radii(feature_radii: Iterable[float | None]) -> list[float | None]:
+    try:
+        return [None if radius is None else float(radius) for radius in feature_radii]
+    except (TypeError, ValueError):
+        raise ReaasError("feature_radii must be a list with a number or None an input") from None
+
+
+def _warned(results: Results) -> Results:
+    results.require_an_answer()
+    if results.errors:
+        warnings.warn("; ".join(results.failures()), stacklevel=3)
+    return results

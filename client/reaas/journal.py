@@ -1,0 +1,58 @@
+"""What an unfinished run has already uploaded, paid for and computed."""
+
+import hashlib
+import json
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from reaas.errors import ReaasError
+
+_VERSION = 1
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """Ids by fingerprint, kept in `folder` until the run ends. Without one, in memory only."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.entries: dict[str, str] = {}
+        # Part of every idempotency key: a run shares its jobs with its own retries, and no other.
+        self.run = secrets.token_hex(16)
+        if folder is not None and (folder / "journal.json").exists():
+            try:
+                saved = json.loads((folder / "journal.json").read_bytes())
+                self.run, self.entries = saved["run"], saved["entries"]
+            except (ValueError, KeyError, TypeError):
+                raise ReaasError(f"{folder} is damaged; remove it to start afresh") from None
+
+    def record(self, key: str, value: str) -> None:
+        self.entries[key] = value
+        self.save()
+
+    def keep(self, name: str, write: Callable[[Path], None]) -> None:
+        """Store a file that `kept` will find, but only once it is whole."""
+        if self.folder is not None:
+            self.save()
+            write(self.folder / "draft")
+            (self.folder / "draft").replace(self.folder / name)
+
+    def kept(self, name: str) -> Path | None:
+        return self.folder / name if self.folder and (self.folder / name).exists() else None
+
+    def save(self) -> None:
+        if self.folder is not None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            draft = self.folder / "journal.draft"
+            contents = {"version": _VERSION, "run": self.run, "entries": self.entries}
+            draft.write_text(json.dumps(contents))
+            draft.replace(self.folder / "journal.json")
+
+    def discard(self) -> None:
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)

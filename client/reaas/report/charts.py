@@ -1,0 +1,52 @@
+"""The geometry of a chart. `templates/parts.html` draws it as SVG."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: list[tuple[float, str]]
+
+    @property
+    def top(self) -> float:
+        return self.ticks[-1][0]
+
+
+def share_axis(title: str) -> Axis:
+    return Axis(title, [(step / 5, f"{step * 20}%") for step in range(6)])
+
+
+def number_axis(title: str, largest: float, *, whole: bool = False) -> Axis:
+    """Run from 0 to at least `largest`, in about six round steps."""
+    largest = largest if largest > 0 else 1
+    unit = 10 ** math.floor(math.log10(largest / 7))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 7 >= largest)
+    step = max(step, 1) if whole else step
+    count = math.ceil(largest / step)
+    return Axis(title, [(i * step, f"{i * step:g}") for i in range(count + 1)])
+
+
+@dataclass(frozen=True)
+class Chart:
+    across: Axis
+    up: Axis
+    width: int = 880
+    height: int = 330
+    left: int = 64
+    right: int = 20
+    top: int = 16
+    bottom: int = 48
+
+    def x(self, value: float) -> float:
+        span = self.width - self.left - self.right
+        return round(self.left + span * min(value / self.across.top, 1), 1)
+
+    def y(self, value: float) -> float:
+        span = self.height - self.top - self.bottom
+        return round(self.top + span * (1 - min(value / self.up.top, 1)), 1)
+
+    def points(self, pairs: Iterable[tuple[float, float]]) -> str:
+        return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in pairs)

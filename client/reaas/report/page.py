@@ -1,0 +1,45 @@
+"""What every report is made of: the templates, and pictures that travel inside the page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from reaas.data import RawInput, to_pixels
+from reaas.errors import InputError
+
+_THUMBNAIL_SIDE = 160
+
+
+def write_page(path: Path, template: str, **context: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader("reaas.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "thousands": "{:,}".format,
+        "figure": lambda value: f"{float(f'{value:.3g}'):,g}",
+    }
+    path.write_text(environment.get_template(template).render(context), encoding="utf-8")
+
+
+def thumbnail(raw: RawInput) -> str:
+    """Return a data URL, or an empty string if the image can no longer be read."""
+    try:
+        pixels = to_pixels(raw)
+    except InputError:
+        return ""
+    if pixels.dtype != np.uint8:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(file := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

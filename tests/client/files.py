@@ -1,0 +1,44 @@
+"""Small data sets, written out in the forms that users have."""
+
+import io
+import zipfile
+
+import numpy as np
+from PIL import Image
+
+from reaas.data import to_pixels
+
+
+def noise(count, height=6, width=5, channels=3, seed=0):
+    shape = (count, height, width, channels)
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def encoded(image, form="PNG", **settings):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    image.save(file := io.BytesIO(), form, **settings)
+    return file.getvalue()
+
+
+def write_folder(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def write_zip(path, files, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def write_npz(path, **arrays):
+    np.savez(path, **arrays)
+    return path
+
+
+def pixels_of(dataset):
+    return np.stack([to_pixels(raw) for raw in dataset])

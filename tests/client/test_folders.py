@@ -1,0 +1,77 @@
+import unicodedata
+
+import numpy as np
+import pytest
+
+from reaas.data import open_dataset, to_pixels
+from reaas.errors import DataError
+from tests.client.files import encoded, noise, write_folder, write_zip
+
+IMAGES = [noise(1, 4, 5)[0], noise(1, 9, 3)[0], noise(1, 6, 6, 1)[0]]
+NAMES = ["café/1.PNG", "café/2.png", "thé/sub/3.JPG"]
+CLEAN = dict(zip(NAMES, map(encoded, IMAGES), strict=True))
+LITTER = [".DS_Store", "café/Thumbs.db", "café/._1.PNG", "__MACOSX/café/._2.png", "README.txt"]
+LITTER += ["café/.ipynb_checkpoints/1.png"]
+
+
+@pytest.fixture(params=["folder", "zip"])
+def saved(request, tmp_path):
+    if request.param == "zip":
+        return lambda files: write_zip(tmp_path / "drinks.zip", files)
+    return lambda files: write_folder(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        CLEAN,
+        CLEAN | dict.fromkeys(LITTER, b"litter"),
+        {unicodedata.normalize("NFD", name): file for name, file in CLEAN.items()},
+        {f"drinks/{name}": file for name, file in reversed(CLEAN.items())},
+        {f"a/b/{name}": file for name, file in CLEAN.items()},
+    ],
+    ids=["clean", "litter", "macos-accents", "wrapped", "wrapped-twice"],
+)
+def test_a_folder_or_zip_as_people_have_it_reads_like_a_clean_one(saved, files):
+    dataset = open_dataset(saved(files))
+    assert dataset.labels == ["café", "café", "thé"]
+    assert all(map(str.endswith, dataset.ids, NAMES))
+    for raw, image in zip(dataset, IMAGES, strict=True):
+        np.testing.assert_array_equal(to_pixels(raw), image)
+
+
+def test_images_without_class_folders_have_no_labels(saved):
+    assert open_dataset(saved({"1.png": b"", "2.png": b""})).labels is None
+
+
+def test_a_zipped_folder_is_not_a_class_but_a_lone_class_is(tmp_path):
+    assert open_dataset(write_zip(tmp_path / "pets.zip", {"pets/1.png": b""})).labels is None
+    assert open_dataset(write_zip(tmp_path / "pets.zip", {"cat/1.png": b""})).labels == ["cat"]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["cat/1.png", "stray.png"], "'stray.png' lies beside the class folders"),
+        (["train/cat/1.png", "test/cat/1.png"], "test and train are not classes"),
+        (["notes.txt"], "no images"),
+    ],
+)
+def test_an_ambiguous_folder_is_refused_with_its_cause(saved, names, cause):
+    with pytest.raises(DataError, match=cause):
+        open_dataset(saved(dict.fromkeys(names, b"x")))
+
+
+def test_a_folder_of_train_and_test_gives_the_part_asked_for(tmp_path):
+    write_folder(tmp_path, {"train/cat/1.png": b"", "test/dog/2.png": b""})
+    assert open_dataset(tmp_path, split="test").labels == ["dog"]
+    assert open_dataset(f"{tmp_path}:train").labels == ["cat"]
+
+
+def test_linked_classes_are_followed_and_loops_are_not(tmp_path):
+    write_folder(tmp_path, {"set/cat/1.png": b"", "elsewhere/2.png": b""})
+    (tmp_path / "set/dog").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/cat/loop").symlink_to(tmp_path / "set")
+    (tmp_path / "set/cat/to-dog").symlink_to(tmp_path / "set/dog")
+    (tmp_path / "elsewhere/to-cat").symlink_to(tmp_path / "set/cat")
+    assert open_dataset(tmp_path / "set").ids == ["cat/1.png", "dog/2.png"]

@@ -1,0 +1,78 @@
+"""A damaged file is read or refused by name; no reader ever fails in another way."""
+
+import base64
+import gzip
+import io
+import json
+import os
+import pickle
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reaas.data import Limits, open_dataset, to_pixels
+from reaas.errors import DataError, InputError
+from tests.client.files import encoded, noise, write_zip
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
+IMAGES = noise(2, 2, 2)
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def zipped(files):
+    return write_zip(io.BytesIO(), files, zipfile.ZIP_STORED).getvalue()
+
+
+ARRAYS = {"images.npy": npy(IMAGES), "labels.npy": npy(["a", "b"])}
+LINES = [{"id": 1, "pixels": [[0.5]], "label": 2}]
+LINES += [{"image": base64.b64encode(encoded(IMAGES[0])).decode(), "label": "b"}]
+IDX = struct.pack(">4i", 2051, 2, 2, 2) + bytes(8)
+# A file's name, the bytes to damage, and what wraps them after, so that no checksum hides them.
+SEEDS = {
+    "npz": ("a.npz", zipped(ARRAYS), bytes),
+    "images": ("a.npz", ARRAYS["images.npy"], lambda data: zipped(ARRAYS | {"images.npy": data})),
+    "labels": ("a.npz", ARRAYS["labels.npy"], lambda data: zipped(ARRAYS | {"labels.npy": data})),
+    "zip": ("a.zip", write_zip(io.BytesIO(), {"é/1.png": encoded(IMAGES[0])}).getvalue(), bytes),
+    "tiff": ("a.tif", encoded(IMAGES[0], "TIFF"), bytes),
+    "jsonl": ("a.jsonl", "\n".join(map(json.dumps, LINES)).encode(), bytes),
+    "texts": ("a.csv", b'Title\nid;text;label\n1;"a ""b""\nc";x\n2;d;y\n', bytes),
+    "paths": ("a.tsv", b"path\tlabel\na.png\tx\nb/c.png\ty\n", bytes),
+    "idx": ("t10k-images-idx3-ubyte", IDX, bytes),
+    "gzip": ("t10k-images-idx3-ubyte.gz", gzip.compress(IDX, mtime=0), bytes),
+    "pickle": ("test_batch", pickle.dumps({"labels": [1], "data": bytes(3072)}), bytes),
+}
+SPLICES = st.sampled_from([b"\xff\xff\xff\x7f", b"\0", b"-", b"9" * 20, b'"', b"\r", b"\\ud800"])
+EDITS = st.tuples(st.integers(0, 600), st.booleans(), SPLICES | st.binary(min_size=1, max_size=3))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@settings(max_examples=EXAMPLES)
+@given(edits=st.lists(EDITS, min_size=1, max_size=3), cut=st.none() | st.integers(0, 600))
+def test_a_damaged_file_is_read_or_refused(tmp_path, seed, edits, cut):
+    name, original, wrap = SEEDS[seed]
+    data = bytearray(original)
+    for place, overwrites, splice in edits:
+        start = place % len(data)
+        data[start : start + len(splice) * overwrites] = splice
+    (tmp_path / name).write_bytes(wrap(bytes(data[:cut])))
+    try:
+        dataset = open_dataset(tmp_path / name, Limits(max_pixels=10_000))
+        inputs = list(dataset)
+    except DataError as error:
+        assert str(error)
+        return
+    assert len(inputs) == len(dataset) == len(dataset.labels or dataset)
+    for raw in inputs:
+        try:
+            pixels = to_pixels(raw, 10_000)
+        except InputError:
+            continue
+        assert pixels.dtype == np.uint8 or 0 <= pixels.min() <= pixels.max() <= 1
