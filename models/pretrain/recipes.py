@@ -18,11 +18,15 @@ from models.pretrain.pca import PcaSettings, principal_components
 from models.pretrain.rocl import Rocl, RoclSettings
 from models.pretrain.supervised import AdversarialSettings, Supervised, SupervisedSettings
 from models.pretrain.trainer import ImageTrainer
+from models.text.lstm_training import LstmSettings
+from models.text.pooled_training import PooledSettings
+from models.text.recipes import train_lstm, train_pooled
 from reaas.data import Dataset
 from reaas.errors import DataError, ReaasError
 
 # The least value of each numeric option. The others must be above 0.
-_LEAST = {"seed": 0, "spectral": 0, "epsilon": 0, "spread": 0, "batch": 2, "size": 8}
+_LEAST = dict.fromkeys(["seed", "spectral", "epsilon", "spread", "robustness"], 0)
+_LEAST |= {"batch": 2, "size": 8}
 
 
 class Recipe(NamedTuple):
@@ -69,6 +73,8 @@ RECIPES = {
     "rocl": Recipe("image", RoclSettings, _trained(Rocl)),
     "adversarial": Recipe("image", AdversarialSettings, _trained(Supervised)),
     "pca": Recipe("image", PcaSettings, _pca),
+    "pooled": Recipe("text", PooledSettings, train_pooled),
+    "lstm": Recipe("text", LstmSettings, train_lstm),
 }
 
 
@@ -98,12 +104,13 @@ def settings_of(name: str, options: dict[str, Any]) -> Any:
         raise ReaasError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
     known = {field.name for field in fields(RECIPES[name].settings)}
     for option, value in options.items():
+        flag = f"--{option.replace('_', '-')}"
         if option not in known:
-            raise ReaasError(f"the recipe {name} does not take --{option}")
+            raise ReaasError(f"the recipe {name} does not take {flag}")
         if isinstance(value, bool) or not isinstance(value, int | float):
             continue
         if option in _LEAST and not _LEAST[option] <= value < math.inf:
-            raise ReaasError(f"--{option} must be at least {_LEAST[option]}, not {value}")
+            raise ReaasError(f"{flag} must be at least {_LEAST[option]}, not {value}")
         if option not in _LEAST and not 0 < value < math.inf:
-            raise ReaasError(f"--{option} must be above 0, not {value}")
+            raise ReaasError(f"{flag} must be above 0, not {value}")
     return RECIPES[name].settings(**options)

@@ -1,0 +1,88 @@
+"""`pretrain`."""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from reaas.errors import ReaasError
+from reaas.progress import Progress, printable
+
+RECIPES_HELP = "lipschitz, moco, supervised, rocl, adversarial or pca; for text, pooled or lstm."
+_NOT_SETTINGS = ("data", "recipe", "out", "terms", "limit")
+
+
+def _setting(help: str) -> Any:
+    return Option(help=help, rich_help_panel="Settings (each recipe has its defaults)")
+
+
+def pretrain(
+    context: Context,
+    data: Annotated[Path, Argument(help="Images or texts, in any form that `reaas` reads.")],
+    recipe: Annotated[str, Option(help=RECIPES_HELP)],
+    out: Annotated[Path, Option(metavar="FILE", help="Its checkpoint is FILE.checkpoint.")],
+    terms: Annotated[str, Option(help="Terms of use, shown to clients.")] = "",
+    limit: Annotated[int | None, Option(min=2, help="Train on a sample of this many.")] = None,
+    epochs: Annotated[int | None, _setting("Passes over the data.")] = None,
+    rate: Annotated[float | None, _setting("The highest learning rate.")] = None,
+    batch: Annotated[int | None, _setting("Inputs a step.")] = None,
+    seed: Annotated[int | None, _setting("For the weights, the order and the views.")] = None,
+    dimension: Annotated[int | None, _setting("The number of features.")] = None,
+    size: Annotated[int | None, _setting("The side of the encoder's input, in pixels.")] = None,
+    architecture: Annotated[
+        str | None, _setting("lipschitz: standard, small. Others: reaas, base, deep, cnn-a, cnn-b.")
+    ] = None,
+    flip: Annotated[bool | None, _setting("Mirror images. Turn it off for digits.")] = None,
+    labels: Annotated[bool | None, _setting("lipschitz: use the labels, if any.")] = None,
+    temperature: Annotated[float | None, _setting("Of the loss.")] = None,
+    spread: Annotated[float | None, _setting("lipschitz: the reward for spread.")] = None,
+    spectral: Annotated[float | None, _setting("The weight of the product of norms.")] = None,
+    epsilon: Annotated[float | None, _setting("Of the training attack; 8/255 is 0.031.")] = None,
+    synonyms: Annotated[str | None, _setting("Text: a JSON file, word to synonyms.")] = None,
+    robustness: Annotated[float | None, _setting("Text: trades accuracy for radius.")] = None,
+    max_words: Annotated[int | None, _setting("Text: where a text is cut short.")] = None,
+) -> None:
+    """Train an encoder. Run the same command again to resume from its checkpoint."""
+    if out.is_dir() or not out.parent.is_dir():
+        raise ReaasError(f"--out must name a file in a folder that exists, not {out}")
+
+    import numpy as np
+
+    from models.files import save_encoder
+    from models.pretrain import recipes
+    from models.pretrain.loop import Run
+    from reaas.data import open_dataset
+    from service.settings import load_settings
+    from workers.device import choose_device
+
+    given = {name: value for name, value in context.params.items() if value is not None}
+    options = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
+    recipes.settings_of(recipe, options)
+    inputs = open_dataset(data, split="train")
+    if limit:
+        inputs = inputs.select(np.random.default_rng(seed or 0).permutation(len(inputs))[:limit])
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    if checkpoint.exists():
+        print(f"Resuming from {checkpoint}", file=sys.stderr)
+    warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
+    run = Run(choose_device(load_settings().device), checkpoint, progress=_Reporter())
+    save_encoder(recipes.pretrain(recipe, inputs, run, terms=terms, **options), out)
+    checkpoint.unlink(missing_ok=True)
+    print(f"Wrote {out}. Serve it with: reaas-server encoders add NAME {out}")
+
+
+class _Reporter:
+    """A bar of steps, and the loss once a minute."""
+
+    def __init__(self) -> None:
+        self._progress = Progress(shown=True)
+        self._tick, self._said_at = self._progress.stage("Training"), time.monotonic()
+
+    def __call__(self, done: int, total: int, loss: float | None) -> None:
+        if loss is not None and time.monotonic() - self._said_at > 60:
+            self._progress.say(f"The last epoch's loss was {loss:.4f}")
+            self._said_at = time.monotonic()
+        self._tick(done, total)
