@@ -44,11 +44,11 @@ class Session:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None:
-            self.journal.discard()
         if error_type is None or self.journal.folder is None:
             with suppress(ServiceError):  # they expire by themselves
                 self._delete_uploads()
+        if error_type is None:
+            self.journal.discard()
 
     def run(self, label: str, *request: Any, **fields: Any) -> Results:
         """Submit, wait and download. A job that someone cancels is an error."""

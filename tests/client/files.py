@@ -1,5 +1,6 @@
 """Small data sets, written out in the forms that users have."""
 
+import csv
 import io
 import zipfile
 
@@ -42,3 +43,8 @@ def write_npz(path, **arrays):
 
 def pixels_of(dataset):
     return np.stack([to_pixels(raw) for raw in dataset])
+
+
+def read_results(folder):
+    with (folder / "results.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

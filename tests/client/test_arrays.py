@@ -41,7 +41,7 @@ def test_batches_keep_to_their_size(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "labels", [[3, 7], [[3], [7]], [[3, 7]], [3.0, 7.0], ["3", " 7"], [b"3", b"7"]]
+    "labels", [[3, 7], [[3], [7]], [[3, 7]], [3.0, 7.0], ["3.0e+00", " 7"], [b"3", b"7"]]
 )
 def test_labels_are_text_however_they_were_stored(tmp_path, labels):
     path = write_npz(tmp_path / "set.npz", images=IMAGES[:2], labels=labels, ids=["007", "=a"])

@@ -1,6 +1,8 @@
 """A certification's data, encoder and head, opened and checked against one another."""
 
 import json
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,6 +62,7 @@ def open_request(client: Client, train: Source, test: Source, options: Options) 
         offered = f"{encoders[0].name} offers {', '.join(encoders[0].methods)}"
         raise ReaasError(f"there is no method {options.method!r}; {offered}")
     notes = _label_notes(classes, tested, must_overlap=saved is None)
+    notes += _suspect_classes(trained.labels or []) if trained else []
     trained = None if trained is None else resized(trained, resize)
     return Request(options, trained, saved, resized(tested, resize), usable, resize, notes)
 
@@ -82,6 +85,20 @@ def _label_notes(classes: set[str], test: Dataset, *, must_overlap: bool) -> lis
     if must_overlap and len(strangers) == len(test):
         raise DataError(f"no test label ({new}) is among the training labels ({known})")
     return [f"{len(strangers):,} test inputs count as wrong: the head never saw the label {new}."]
+
+
+def _suspect_classes(labels: list[str]) -> list[str]:
+    """A slip of the keyboard, or a spreadsheet's row of totals, makes a class of its own."""
+    counts, spellings = Counter(labels), defaultdict(set)
+    for label in counts:
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].add(label)
+    alike = [group for group in spellings.values() if len(group) > 1]
+    notes = [
+        f"The labels {_some(group)} look alike, but are separate classes." for group in alike[:3]
+    ]
+    if lone := {label for label, count in counts.items() if count == 1}:
+        notes.append(f"Only one training input has the label {_some(lone)}.")
+    return notes
 
 
 def _some(labels: set[str]) -> str:

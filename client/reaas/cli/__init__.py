@@ -1,5 +1,6 @@
 """The `reaas` command. Each command imports what it needs, so that --help answers at once."""
 
+import io
 import sys
 
 import typer
@@ -26,8 +27,10 @@ _CERTIFY_EXTRA = ("jinja2", "safetensors", "scipy", "torch")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash an ASCII locale
     try:
-        app()
+        app(prog_name="reaas")
     except ModuleNotFoundError as error:
         if error.name not in _CERTIFY_EXTRA:
             raise

@@ -21,6 +21,7 @@ Batch = np.ndarray | list[RawInput]
 # Given ascending positions and a size in bytes, yields those inputs in batches of about that size.
 Reader = Callable[[Sequence[int], int], Iterator[Batch]]
 
+_WHOLE_FLOAT = re.compile(r"-?\d{1,15}\.0+|-?\d(\.\d+)?[eE]\+0\d")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -127,7 +128,7 @@ def label_text(value: object) -> str:
     text = unicodedata.normalize("NFC", str(value)).strip()
     if not is_storable(text):
         raise DataError(f"the label {text!r} is not valid text")
-    return text.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", text) else text
+    return str(int(float(text))) if _WHOLE_FLOAT.fullmatch(text) and float(text) % 1 == 0 else text
 
 
 def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str] | None:

@@ -1,0 +1,53 @@
+"""`reaas-server demo`: start a service, certify a data set through it, and stop it."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from reaas.errors import ReaasError
+
+_TEST_DIGITS = 500
+# The digits have 8 x 8 pixels but strong contrast, so they hold out far beyond the usual radii.
+_DIGIT_RADII = (36 / 255, 0.25, 0.5)
+
+
+def demo(
+    train: Annotated[str | None, Option(metavar="DATA", help="Else scikit-learn's digits.")] = None,
+    test: Annotated[str | None, Option(metavar="DATA")] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("out/demo"),
+    encoder: Annotated[str | None, Option(help="A bundled encoder's name, or auto.")] = None,
+) -> None:
+    """Start the service, certify a real data set through it, and stop it."""
+    if (train is None) != (test is None):
+        raise ReaasError("give both --train and --test, or neither")
+    from reaas.cli.certify import print_summary
+    from reaas.client import Client
+    from reaas.data import open_dataset
+    from reaas.progress import Progress
+    from service.embedded import embedded_service
+
+    if train is None:
+        data, radii = _digits(), _DIGIT_RADII
+    else:
+        data, radii = (open_dataset(train, split="train"), open_dataset(test, split="test")), None
+    Progress(shown=True).say("Starting the service")
+    with (
+        tempfile.TemporaryDirectory(prefix="reaas-demo-") as home,
+        embedded_service(Path(home)) as service,
+        Client(service.url, service.key, progress=True) as client,
+    ):
+        from reaas.certification.pipeline import certify
+
+        summary = certify(*data, out, client=client, encoder=encoder, radii=radii)
+    print_summary(summary, out)
+
+
+def _digits() -> tuple[Any, Any]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    images, labels = digits.images / 16, digits.target
+    train, test = slice(-_TEST_DIGITS), slice(-_TEST_DIGITS, None)
+    return (images[train], labels[train]), (images[test], labels[test])
