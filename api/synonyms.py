@@ -1,0 +1,58 @@
+"""How a text encoder splits a text, and what may replace each word. Free of charge."""
+
+from functools import lru_cache
+
+from flask import Response
+from pydantic import Field
+from safetensors import deserialize
+
+from api.context import parts
+from api.routing import Parameters, keyed_routes, reply
+from db import encoders
+from db.errors import invalid
+from reaas.errors import InputError
+from reaas.lexicon import LEXICON_TENSOR, Lexicon
+from reaas.schemas.base import Name
+from reaas.schemas.synonyms import Synonyms, SynonymsRequest, Word
+from reaas.words import fold
+
+routes = keyed_routes("synonyms", __name__)
+
+
+class WordQuery(Parameters):
+    word: Name = Field(examples=["good"])
+    encoder: Name | None = Field(None, description="A name or a digest; else the text default.")
+
+
+@routes.get("/synonyms", responses={200: Synonyms})
+def look_up_word(query: WordQuery) -> Response:
+    """The synonyms that may replace a word."""
+    return _look_up("word", query.word, query.encoder)
+
+
+@routes.post("/synonyms", responses={200: Synonyms})
+def look_up_text(body: SynonymsRequest) -> Response:
+    """The words that the encoder reads in a text, each with the synonyms that may replace it."""
+    return _look_up("text", body.text, body.encoder)
+
+
+def _look_up(field: str, text: str, encoder: str | None) -> Response:
+    with parts().database.reading() as connection:
+        digest = encoders.resolve_encoder(connection, encoder, "text").digest
+    lexicon = _lexicon(digest)
+    try:
+        found, cut_short = lexicon.split(text, parts().config.max_words)
+    except InputError as error:
+        raise invalid(field, str(error)) from None
+    words = [
+        Word(word=fold(it[0]), start=it.start(), end=it.end(), synonyms=lexicon.synonyms_of(it[0]))
+        for it in found
+    ]
+    return reply(Synonyms(data=words, cut_short=cut_short))
+
+
+@lru_cache(maxsize=4)
+def _lexicon(digest: str) -> Lexicon:
+    with parts().database.reading() as connection:
+        content = encoders.read_encoder_file(connection, digest)
+    return Lexicon.from_bytes(dict(deserialize(content))[LEXICON_TENSOR]["data"])
