@@ -70,7 +70,7 @@ class Front:
     def stretch(self, steps: Tensor) -> Tensor:
         """Apply S, which is symmetric, to NCHW steps of the network's size."""
         colours, rows, columns = self.roots
-        steps = torch.einsum("ck,nkyx->ncyx", colours.to(steps.dtype), steps)
+        steps = (steps.movedim(1, -1) @ colours.to(steps.dtype)).movedim(-1, 1)
         if rows is None or columns is None:
             return steps
         return rows.to(steps.dtype) @ steps @ columns.to(steps.dtype)

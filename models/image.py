@@ -22,10 +22,18 @@ _front = lru_cache(maxsize=64)(Front)
 
 @dataclass(frozen=True)
 class Proof:
-    """L2 Lipschitz constants of every value of the graph, from the network's own input."""
+    """L2 Lipschitz constants, from the network's own input."""
 
-    constants: list[float]
+    # For every value of the graph, from the norms of the layers before it.
+    products: list[float]
+    # For the output: the last product, or less where a randomised proof gave less.
+    constant: float
     failure_probability: float = 0.0
+
+    @classmethod
+    def from_norms(cls, graph: Graph) -> "Proof":
+        products = graph.lipschitz_constants()
+        return cls(products, products[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +73,12 @@ class ImageEncoder:
     @cached_property
     def proof(self) -> Proof:
         """What registration proved, or else the products of the layers' norms."""
-        return self.stored_proof or Proof(self.graph.lipschitz_constants())
+        return self.stored_proof or Proof.from_norms(self.graph)
 
     @property
     def lipschitz_constant(self) -> float:
         """Feature units for each unit of L2 in an image of the network's own shape."""
-        return self.proof.constants[-1] * self.front(self.graph.input_shape).norm
+        return self.proof.constant * self.front(self.graph.input_shape).norm
 
     @property
     def block_size(self) -> int:
@@ -81,6 +89,11 @@ class ImageEncoder:
     def search_block_size(self) -> int:
         """How many images to bound at once: one, unless the network or the device leaves room."""
         return max(1, min(64, block_values(self.device) // (256 * max(self.graph.sizes))))
+
+    @cached_property
+    def float32_graph(self) -> Graph:
+        """For searches whose findings are then checked in float64."""
+        return self.graph.to(self.device, torch.float32)
 
     def lowered(self, dtype: torch.dtype) -> Lowered:
         if dtype not in self._lowered:

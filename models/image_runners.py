@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from models.f2iperturb import Queries, f2iperturb
+from models.f2iperturb import Queries, attack_radii, f2iperturb
 from models.front import check_sides
 from models.image import ImageEncoder
 from models.runners import ChunkRequest, ChunkResult
@@ -38,6 +38,9 @@ def run_f2iperturb(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
     for positions, pixels in same_sized_images(request, result):
         queries = Queries(encoder, pixels, feature_radii[positions], request.checkpoint)
         certified = f2iperturb(queries, request.options["method"])
+        if request.options.get("attack"):
+            for position, radius in zip(positions, attack_radii(queries).tolist(), strict=True):
+                result.values[position]["attack_radius"] = radius if radius < math.inf else None
         _, height, width, channels = pixels.shape
         root = math.sqrt(height * width * channels)
         for position, radius in zip(positions, certified.radii.tolist(), strict=True):

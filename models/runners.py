@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from models.encoder import Encoder
-from reaas.data import Batch, Limits
+from reaas.data import Batch, Limits, RawInput
 
 # Each runner is a function of (encoder, request), by (kind, modality).
 RUNNERS = {
     ("features", "image"): "models.image_runners:run_features",
     ("f2iperturb", "image"): "models.image_runners:run_f2iperturb",
+    ("verifications", "image"): "models.rvcl.runner:run_verifications",
     ("features", "text"): "models.text.runners:run_features",
     ("f2iperturb", "text"): "models.text.runners:run_f2iperturb",
 }
@@ -31,8 +32,8 @@ class ChunkRequest:
     limits: Limits = field(default_factory=Limits)
     # Long work calls this often. It raises on a cancel or a lost lease.
     checkpoint: Callable[[], None] = lambda: None
-    # Other inputs of the upload, by index.
-    fetch: Callable[[Sequence[int]], Batch] | None = None
+    # Any inputs of the job, with their ids, by index.
+    fetch: Callable[[Sequence[int]], list[tuple[str, RawInput]]] | None = None
 
     def part(self, span: slice) -> "ChunkRequest":
         inputs, indices, arguments = self.inputs[span], self.indices[span], self.arguments[span]

@@ -19,7 +19,7 @@ def lipschitz_radii(queries: Queries) -> Certified:
     if costly.any():
         budgets[costly] = queries.select(costly).budgets
     with np.errstate(all="ignore"):
-        radii = budgets / (proof.constants[-1] * queries.front.norm)
+        radii = budgets / (proof.constant * queries.front.norm)
     return Certified(radii, proof.failure_probability)
 
 

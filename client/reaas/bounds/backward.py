@@ -1,6 +1,5 @@
 """Carrying linear forms from a value of a lowered graph back to its input."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -14,6 +13,9 @@ from reaas.bounds.rows import Rows
 
 # Coefficients in one block of rows: cache-sized on a CPU.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+# Once glibc has freed a buffer this large, it keeps smaller ones for reuse. Otherwise it returns
+# each block to the kernel, and faulting the pages in again takes a third of the time.
+torch.empty(30 * 2**20, dtype=torch.uint8)
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,32 @@ def backward(graph: Graph, value: int, rows: Rows, at_relu: Callable[[int, Rows]
     return _walk(graph, value, rows, at_relu, lambda value, rows: None)
 
 
-def for_each_neuron(
-    graph: Graph,
-    value: int,
-    like: Tensor,
-    measure: Callable[[Rows], Tensor],
-    signs: tuple[int, ...] = (1,),
+def measure_neurons(
+    graph: Graph, value: int, signs: Tensor, like: Tensor, measure: Callable[[Rows], Tensor]
 ) -> Tensor:
-    """Measure the row of each neuron with each sign, in blocks: signs x inputs x the value's shape.
+    """Measure each neuron's row times its sign, in blocks. A neuron whose sign is 0 gives 0.
 
-    `like` is a batch of inputs. `measure` gives inputs x rows.
+    `like` is a batch of inputs. `signs` has the value's shape, for each input or once for all.
+    `measure` gives inputs x rows.
     """
     shape = graph.shapes[value]
-    places, forms = (shape[1] * shape[2], shape[0]) if len(shape) == 3 else (1, math.prod(shape))
-    count = block_rows(graph, value, like) // len(signs) or 1
-    place_blocks = torch.arange(places, device=like.device).split(max(1, count // forms))
-    found = []
-    for form_block in torch.arange(forms, device=like.device).split(count):
-        units = (form_block[:, None] == torch.arange(forms, device=like.device)).to(like.dtype)
-        units = torch.cat([sign * units for sign in signs])
-        parts = [measure(_unit_rows(shape, units, block)) for block in place_blocks]
-        found.append(torch.cat(parts, dim=1).unflatten(1, (places, len(signs), -1)))
-    return torch.cat(found, dim=3).permute(2, 0, 3, 1).reshape(len(signs), -1, *shape)
+    table = signs.flatten(2).mT if len(shape) == 3 else signs.flatten(1)[:, None]
+    found = like.new_zeros(len(like), *table.shape[1:])
+    # Places with about as many chosen neurons go together, so that few rows are padding.
+    counts, places = table.count_nonzero(dim=2).amax(dim=0).sort(descending=True)
+    forms = table.abs().argsort(dim=2, descending=True, stable=True)
+    size, start, widths = block_rows(graph, value, like), 0, counts[counts > 0].tolist()
+    while start < len(widths):
+        block = places[start : min(start + max(1, size // widths[start]), len(widths))]
+        chosen, results = table[:, block], found[:, block]
+        for picked in forms[:, block, : widths[start]].split(size, dim=2):
+            units = like.new_zeros(*picked.shape, table.shape[2])
+            units.scatter_(3, picked[..., None], chosen.gather(2, picked)[..., None])
+            measured = measure(_unit_rows(shape, units, block)).view(len(like), len(block), -1)
+            results.scatter_(2, picked.expand_as(measured), measured)
+        found[:, block] = results
+        start += len(block)
+    return found.mT.reshape(len(like), *shape)
 
 
 def block_rows(graph: Graph, value: int, like: Tensor) -> int:
@@ -90,9 +96,8 @@ def row_cost(graph: Graph, value: int, like: Tensor) -> RowCost:
 
 def _unit_rows(shape: tuple[int, ...], units: Tensor, places: Tensor) -> Rows:
     if len(shape) != 3:
-        return Rows.whole(units.view(1, -1, *shape))
-    values = units[None, None, :, None, None].expand(-1, len(places), -1, -1, -1, -1)
-    return Rows(values, shape, (places // shape[2], places % shape[2]))
+        return Rows.whole(units.view(len(units), -1, *shape))
+    return Rows(units[:, :, :, None, None], shape, (places // shape[2], places % shape[2]))
 
 
 def _walk(

@@ -1,7 +1,7 @@
 """A network as layers in order. Value 0 is the input, and value i + 1 is node i's output."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +57,12 @@ class Graph:
     def numbered(self) -> Iterator[tuple[int, Node]]:
         """Each node with the number of the value that it makes."""
         return enumerate(self.nodes, start=1)
+
+    def after(self, layers: Sequence[Layer], input_shape: Shape | None = None) -> "Graph":
+        """This graph with a chain of layers ahead of it."""
+        ahead = Graph.chain(input_shape or self.input_shape, layers)
+        moved = (Node(it, tuple(i + len(layers) for i in inputs)) for it, inputs in self.nodes)
+        return Graph(ahead.input_shape, (*ahead.nodes, *moved))
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Graph":
         nodes = tuple(Node(layer.to(device, dtype), inputs) for layer, inputs in self.nodes)

@@ -4,19 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-TOLERANCE = 0.005
+# The paper's precision, but between these shares of the radius.
+_PRECISION, _SHARES = 0.001, (0.004, 0.02)
 _LOG_RANGE = (np.log(1e-15), np.log(1e9))
 _MAX_TRIALS = 40
 _MAX_STEP = np.log(30)
 # After a step this short the interpolation is good, and the next trial is likely the last.
-_NEAR = 0.05
+_NEAR = 0.08
 
 # (which inputs, their radii, whether in float64) -> loads. A load under 1 accepts the radius.
 Load = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
 
 
 def largest_accepted(load: Load, guesses: np.ndarray) -> np.ndarray:
-    """For each input, a radius accepted in float64 within TOLERANCE of the edge, or else 0.
+    """For each input, a radius accepted in float64 and close to the edge, or else 0.
 
     A load is close to a power of the radius, so we interpolate between logarithms. Trials in
     float32 only steer. An input whose guess is 0 gets 0.
@@ -45,6 +46,7 @@ class _Search:
         self.proven = 0.0
         self.low, self.high = -np.inf, np.inf
         self.last: tuple[float, float] | None = None
+        self.slope = 2.0
 
     def record(self, radius: float, load: float, patient: bool) -> None:
         here, excess = self.trial, np.log(max(load, 1e-300)) if load < np.inf else np.inf
@@ -53,26 +55,21 @@ class _Search:
             self.proven = radius if self.exact else self.proven
         else:
             self.high = here
-        step = -excess / self._slope(here, excess)
+        self._update_slope(here, excess)
+        step, tolerance = -excess / self.slope, float(np.clip(_PRECISION / radius, *_SHARES))
         cornered = here >= _LOG_RANGE[1] if load < 1 else here <= _LOG_RANGE[0]
-        closed = self.high - self.low <= TOLERANCE
-        if self.exact and (closed or cornered or 0 < step <= TOLERANCE):
+        if self.exact and (cornered or self.high - self.low <= tolerance or 0 < step <= tolerance):
             self.done = True
             return
-        self.last = (here, excess)
-        trial = here + np.clip(step - TOLERANCE / 3, -_MAX_STEP, _MAX_STEP)
+        trial = here + np.clip(step - tolerance / 2, -_MAX_STEP, _MAX_STEP)
         if np.isfinite(self.high - self.low) and not (patient and self.low < trial < self.high):
-            trial = self.low if 0 < step <= TOLERANCE else (self.low + self.high) / 2
+            trial = here if 0 < step <= tolerance else (self.low + self.high) / 2
         self.trial = float(np.clip(trial, *_LOG_RANGE))
         if not self.exact and (abs(self.trial - here) < _NEAR or not patient):
-            self.exact = True
-            self.low, self.high = -np.inf, np.inf
+            self.exact, self.last, self.low, self.high = True, None, -np.inf, np.inf
 
-    def _slope(self, here: float, excess: float) -> float:
+    def _update_slope(self, here: float, excess: float) -> None:
         """A bound grows at least in proportion to the radius."""
-        if self.last is None:
-            return 1.0 if excess < -2 else 1.5
-        before, excess_before = self.last
-        if here == before or not np.isfinite(excess) or not np.isfinite(excess_before):
-            return 1.0
-        return float(np.clip((excess - excess_before) / (here - before), 1, 8))
+        if self.last and self.last[0] != here and np.isfinite(excess + self.last[1]):
+            self.slope = float(np.clip((excess - self.last[1]) / (here - self.last[0]), 1, 8))
+        self.last = (here, excess)

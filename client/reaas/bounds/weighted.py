@@ -1,6 +1,7 @@
 """Affine layers that hold weights."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -136,7 +137,20 @@ class Conv(AffineLayer):
     def spread(self, y: Tensor) -> Tensor:
         """The adjoint onto the padded input, as far as the kernel reaches."""
         stride, dilation = pair(self.stride), pair(self.dilation)
-        return F.conv_transpose2d(y, self.weight, None, stride, 0, 0, self.groups, dilation)
+        if self.groups > 1 or self.weight.shape[1] > 3 or y.device.type != "cpu":
+            return F.conv_transpose2d(y, self.weight, None, stride, 0, 0, self.groups, dilation)
+        # Onto an image's few channels, one product and a sum of shifted planes is twice as fast.
+        count, _, height, width = y.shape
+        kernel = self.weight.permute(2, 3, 1, 0)
+        planes = kernel.flatten(0, 2) @ y.permute(0, 2, 3, 1).flatten(0, 2).T
+        planes = planes.view(*kernel.shape[:3], count, height, width)
+        tall, wide = (height - 1) * stride[0] + 1, (width - 1) * stride[1] + 1
+        x = y.new_zeros(kernel.shape[2], count, tall + self.reach[0] - 1, wide + self.reach[1] - 1)
+        for row, column in product(range(kernel.shape[0]), range(kernel.shape[1])):
+            top, left = row * dilation[0], column * dilation[1]
+            target = x[..., top : top + tall : stride[0], left : left + wide : stride[1]]
+            target += planes[row, column]
+        return x.transpose(0, 1)
 
     def norm(self, shape: Shape) -> float:
         top, left, bottom, right = sides(self.padding)

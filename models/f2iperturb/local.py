@@ -1,0 +1,69 @@
+"""`local`: the small-gain test, on the slopes that ReLUs can take near one image."""
+
+import math
+
+import numpy as np
+import torch
+
+from models.f2iperturb.lanczos import FAILURE_PROBABILITY
+from models.f2iperturb.lipschitz import lipschitz_radii
+from models.f2iperturb.queries import LARGEST, Certified, Queries
+from models.f2iperturb.slopes import Slopes, local_slopes
+from models.f2iperturb.small_gain import SmallGain
+from models.f2iperturb.tuning import Tuner
+from models.image import ImageEncoder
+
+_ROUNDS = 6
+_FIRST_STEPS, _LATER_STEPS, _GLOBAL_STEPS = 30, 20, 60
+# A trial radius within this log-ratio of what it earned is near enough to extrapolate from.
+_NEAR = 0.3
+
+
+def local_radii(queries: Queries) -> Certified:
+    """Never less than `lipschitz`, which costs nothing and is where the search starts."""
+    floor = lipschitz_radii(queries)
+    starts = zip(queries.blocks(1), floor.radii, strict=True)
+    radii = [_radius(query, start) if query.budgets[0] > 0 else 0.0 for query, start in starts]
+    return Certified(np.fmax(radii, floor.radii), floor.failure_probability + FAILURE_PROBABILITY)
+
+
+def global_constant(encoder: ImageEncoder) -> float:
+    """The same test with every slope in [0, 1]: a Lipschitz constant of the whole graph."""
+
+    def test(dtype: torch.dtype) -> SmallGain:
+        graph = encoder.lowered(dtype).graph
+        half = torch.tensor(0.5, dtype=dtype, device=encoder.device)
+        halves = {value: half.expand(1, *graph.shapes[value]) for value in relus}
+        return SmallGain(graph, {value: Slopes(it, it) for value, it in halves.items()}, half)
+
+    relus = encoder.lowered(torch.float64).origins
+    multipliers = Tuner(encoder).tune(test(torch.float32), _GLOBAL_STEPS)
+    gain = test(torch.float64).proven_gain(multipliers)
+    return 1 / gain if gain > 0 else math.inf
+
+
+def _radius(query: Queries, start: float) -> float:
+    """Look for the radius that earns itself, then prove it once."""
+    budget, tuner = float(query.budgets[0]), Tuner(query.encoder, query.front.norm)
+    trial, slope, last = math.log(np.clip(1.3 * start, 1e-12, LARGEST)), 1.25, None
+    for _ in range(_ROUNDS):
+        slopes = local_slopes(query, math.exp(trial), torch.float32)
+        steps = _LATER_STEPS if last else _FIRST_STEPS
+        multipliers = tuner.tune(_test(query, slopes, torch.float32), steps)
+        spare = float(multipliers.log_g) + math.log(budget) - trial
+        if last:
+            slope = float(np.clip((last[1] - spare) / (trial - last[0]), 1, 3))
+        last, trial = (trial, spare), trial + spare / slope
+        if abs(spare) < _NEAR:
+            break
+    radius = min(math.exp(trial), LARGEST)
+    slopes = local_slopes(query, radius, torch.float64)
+    multipliers = tuner.tune(_test(query, slopes, torch.float32), _LATER_STEPS)
+    # The slopes hold only within the radius that they were found for.
+    return min(radius, _test(query, slopes, torch.float64).proven_gain(multipliers) * budget)
+
+
+def _test(query: Queries, slopes: dict[int, Slopes], dtype: torch.dtype) -> SmallGain:
+    cast = {at: Slopes(it.centre.to(dtype), it.half_width.to(dtype)) for at, it in slopes.items()}
+    graph, like = query.encoder.lowered(dtype).graph, query.centres.to(dtype)
+    return SmallGain(graph, cast, like, query.front.stretch, query.checkpoint)
