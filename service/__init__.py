@@ -1,0 +1,1 @@
+"""Settings, the `reaas-server` command, and the supervisor behind `up`."""

@@ -1,0 +1,1 @@
+"""Background work: running a chunk, delivering webhooks, and the sweep."""

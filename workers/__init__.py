@@ -1,0 +1,1 @@
+"""The processes that run background work: Celery workers and the scheduler."""

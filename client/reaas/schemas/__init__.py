@@ -3,7 +3,7 @@
 from reaas.schemas.accounts import Account, Limits, Quota, Quotas, Usage, UsageQuery, UsageRow
 from reaas.schemas.base import Problem
 from reaas.schemas.encoders import Encoder, EncoderList
-from reaas.schemas.jobs import Counts, Job, JobList, Result, ResultPage, Upload
+from reaas.schemas.jobs import Counts, Job, JobList, Result, ResultPage, Upload, UploadList
 from reaas.schemas.kinds import JOB_KINDS
 from reaas.schemas.requests import F2IPerturbRequest, FeaturesRequest, Input, JobRequest
 from reaas.schemas.webhooks import Delivery, DeliveryList, WebhookEvent, WebhookSecret
@@ -29,6 +29,7 @@ __all__ = [
     "Result",
     "ResultPage",
     "Upload",
+    "UploadList",
     "Usage",
     "UsageQuery",
     "UsageRow",

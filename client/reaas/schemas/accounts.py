@@ -22,6 +22,7 @@ class Limits(BaseModel):
     max_queued_seconds: float = Field(
         200_000, description="Of estimated compute that an account may have waiting."
     )
+    max_queued_jobs: int = Field(10_000, description="Of an account, waiting or running.")
     max_wait_seconds: float = Field(60, description="Of `Prefer: wait`.")
     requests_per_minute: int = Field(3000, description="Of an account.")
     retention_days: float = Field(30, description="How long results and uploads are kept.")
@@ -65,6 +66,10 @@ class UsageQuery(BaseModel):
     @property
     def dimensions(self) -> list[str]:
         return self.by.split(",") if self.by else []
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.dimensions, "queries", "compute_seconds"]
 
 
 class UsageRow(BaseModel):

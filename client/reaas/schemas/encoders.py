@@ -9,6 +9,7 @@ class Encoder(BaseModel):
     modality: str = Field(examples=["image", "text"])
     default: bool = Field(description="Whether jobs of its modality use it unless told otherwise.")
     input_shape: list[int] | None = Field(description="Channels, height, width; null for text.")
+    max_words: int | None = Field(None, description="How many of a text's words it reads.")
     dimension: int
     methods: list[str] = Field(description="Of F2IPerturb.")
     default_method: str

@@ -5,7 +5,7 @@
     index                        int64, the input's position in the job
     ids                          str
     features                     float32, inputs x dimension; only for a features job
-    one for each of the kind's `columns`: float64 for numbers, str for text, and otherwise JSON text
+    each of the kind's `columns`: float64 for numbers and flags, str for text, else JSON text
     error_index, error_message   one entry for each input that failed
 
 An input that failed or was skipped has NaN, or an empty string, in place of its values.
@@ -29,6 +29,11 @@ class Upload(BaseModel):
     expires_at: datetime
 
 
+class UploadList(BaseModel):
+    data: list[Upload]
+    next: str | None
+
+
 class Result(BaseModel):
     """One input's values, or its `error`, or `skipped`. Fields that do not apply are absent."""
 
@@ -39,7 +44,7 @@ class Result(BaseModel):
     error: str | None = None
     skipped: bool = False
     features: list[float] | None = None
-    radius: float | None = Field(None, description="L2, or a count of words.")
+    radius: int | float | None = Field(None, description="L2, or a count of words.")
     radius_l1: float | None = None
     radius_linf: float | None = None
     method: str | None = None
@@ -47,6 +52,10 @@ class Result(BaseModel):
     attack_radius: float | None = None
     width: int | None = None
     height: int | None = None
+    words: int | None = Field(None, description="How many of a text's words were read.")
+    cut_short: bool | None = Field(None, description="Whether the text had more.")
+    replaceable_words: int | None = None
+    all_replaceable: bool | None = Field(None, description="Whether all may change at once.")
 
 
 class ResultPage(BaseModel):

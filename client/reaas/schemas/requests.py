@@ -1,12 +1,28 @@
 """Job requests. A subclass of `JobRequest` tells the queue all it needs about a kind of job."""
 
+import json
 import math
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import ConfigDict, Field, JsonValue, StrictBool, StrictFloat, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictBool,
+    StrictFloat,
+    field_validator,
+    model_validator,
+)
 
+from reaas.schemas.accounts import Limits
 from reaas.schemas.base import Name, Request
+
+MAX_METADATA_BYTES = 16_384
+_INPUT_COLUMNS = {
+    "image": {"width": int, "height": int},
+    "text": {"words": int, "cut_short": bool},
+}
 
 
 class Input(Request):
@@ -29,7 +45,8 @@ class Input(Request):
 class JobRequest(Request):
     kind: ClassVar[str]
     route: ClassVar[str]
-    columns: ClassVar[dict[str, type]]  # a result's values, as CSV and npz lay them out
+    columns: ClassVar[dict[str, dict[str, type]]]  # by modality: a result's values in CSV and npz
+    has_features: ClassVar[bool] = False
     method_field: ClassVar[str | None] = None  # the field that chooses the method
     arguments_field: ClassVar[str | None] = None  # the field with one entry an input
 
@@ -44,6 +61,22 @@ class JobRequest(Request):
         if (self.inputs is None) == (self.upload is None):
             raise ValueError("give either inputs or upload")
         return self
+
+    @field_validator("metadata")
+    @classmethod
+    def _is_small_plain_json(cls, metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        size = len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode())
+        if size > MAX_METADATA_BYTES:
+            raise ValueError(f"it takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}")
+        return metadata
+
+    def problem(self, count: int, facts: dict[str, Any], limits: Limits) -> tuple[str, str] | None:
+        """A field and what is wrong with it, given the count of inputs and the encoder's facts."""
+        return None
+
+    def default_method(self, facts: dict[str, Any], offered: list[str]) -> str:
+        """For a request whose `method_field` is null."""
+        return facts["default_method"]
 
     def options(self) -> dict[str, Any]:
         """What the runner is told of the job as a whole."""
@@ -78,7 +111,8 @@ class FeaturesRequest(JobRequest):
 
     kind = "features"
     route = "features"
-    columns: ClassVar[dict[str, type]] = {"width": int, "height": int}
+    columns = _INPUT_COLUMNS
+    has_features = True
 
 
 class F2IPerturbRequest(JobRequest):
@@ -86,15 +120,21 @@ class F2IPerturbRequest(JobRequest):
 
     kind = "f2iperturb"
     route = "f2iperturb"
-    columns: ClassVar[dict[str, type]] = {
-        "radius": float,
-        "radius_l1": float,
-        "radius_linf": float,
-        "method": str,
-        "failure_probability": float,
-        "attack_radius": float,
-        "width": int,
-        "height": int,
+    columns: ClassVar[dict[str, dict[str, type]]] = {
+        "image": {
+            **dict.fromkeys(("radius", "radius_l1", "radius_linf", "attack_radius"), float),
+            "method": str,
+            "failure_probability": float,
+            **_INPUT_COLUMNS["image"],
+        },
+        "text": {
+            "radius": int,
+            "method": str,
+            "failure_probability": float,
+            "replaceable_words": int,
+            "all_replaceable": bool,
+            **_INPUT_COLUMNS["text"],
+        },
     }
     method_field = "method"
     arguments_field = "feature_radii"
@@ -105,8 +145,13 @@ class F2IPerturbRequest(JobRequest):
     method: Name | None = Field(None, description="One of the encoder's `methods`.")
     attack: StrictBool = Field(False, description="Also return `attack_radius`.")
 
+    def problem(self, count: int, facts: dict[str, Any], limits: Limits) -> tuple[str, str] | None:
+        if self.attack and "f2iperturb/attack" not in facts["costs"]:
+            return "attack", "there is no attack on this encoder"
+        return None
+
     def seconds_per_input(self, costs: dict[str, float], method_cost: float) -> float:
-        return method_cost + (costs.get("f2iperturb/attack", 0.0) if self.attack else 0.0)
+        return method_cost + (costs["f2iperturb/attack"] if self.attack else 0.0)
 
     @staticmethod
     def argument_error(argument: Any) -> str | None:

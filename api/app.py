@@ -1,0 +1,116 @@
+"""The Flask application."""
+
+import json
+import re
+import secrets
+import time
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import structlog
+from flask import Request, Response, g, request
+from flask_openapi import OpenAPI
+from flask_openapi.models import Operation
+from flask_openapi.utils import get_responses
+
+from api import accounts, encoders, health, jobs, results, synonyms, uploads, webhooks
+from api.access import check_access
+from api.context import Parts
+from api.problems import invalid_fields, register_problems
+from api.rate_limit import RateLimit
+from api.waiting import WaitingRoom
+from db.database import Database
+from db.errors import Refusal, invalid
+from reaas.schemas import Problem, Usage, WebhookEvent
+from tasks.config import Config
+from tasks.queue import create_celery
+
+BLUEPRINTS = [
+    jobs.routes,
+    results.routes,
+    uploads.routes,
+    encoders.routes,
+    synonyms.routes,
+    accounts.routes,
+    webhooks.routes,
+    health.routes,
+]
+_PROBES = ("/healthz", "/readyz")
+
+log = structlog.get_logger()
+
+
+class JsonRequest(Request):
+    """flask-openapi would take a body that does not parse, or lacks its type, for an empty one."""
+
+    def get_json(self, *args: Any, **kwargs: Any) -> Any:
+        return self._object
+
+    @cached_property
+    def _object(self) -> dict[str, Any]:
+        try:
+            body = json.loads(self.get_data(cache=False))
+        except ValueError as error:
+            raise Refusal("malformed_request", f"the body is not JSON: {error}") from None
+        except RecursionError:
+            raise Refusal("malformed_request", "the body is nested too deeply") from None
+        if not isinstance(body, dict):
+            raise invalid("body", "it must be a JSON object")
+        return body
+
+
+def create_app(config: Config) -> OpenAPI:
+    app = OpenAPI(
+        __name__,
+        info={"title": "REaaS", "version": version("reaas-server")},
+        security_schemes={"key": {"type": "http", "scheme": "bearer"}},
+        validation_error_model=Problem,
+        validation_error_callback=invalid_fields,
+        doc_ui=False,
+        static_folder=None,
+    )
+    app.openapi_version = "3.1.0"
+    app.request_class = JsonRequest
+    app.config["MAX_CONTENT_LENGTH"] = config.max_json_bytes
+    database = Database(config.database_url)
+    waiting_room = WaitingRoom(database, config.api_threads)
+    app.extensions["reaas"] = Parts(
+        config, database, create_celery(config), waiting_room, RateLimit(config)
+    )
+    app.before_request(_begin)
+    app.before_request(check_access)
+    app.after_request(_finish)
+    register_problems(app)
+    for blueprint in BLUEPRINTS:
+        app.register_api(blueprint)
+    # Schemas that no route names as its only answer.
+    get_responses({"200": Usage, "201": WebhookEvent}, app.components_schemas, Operation())
+    return app
+
+
+def _begin() -> None:
+    given = request.headers.get("X-Request-Id", "")
+    g.request_id = given if re.fullmatch(r"[\w.-]{1,64}", given, re.ASCII) else secrets.token_hex(8)
+    g.started = time.perf_counter()
+    structlog.contextvars.clear_contextvars()
+    structlog.contextvars.bind_contextvars(request_id=g.request_id)
+
+
+def _finish(response: Response) -> Response:
+    response.headers["X-Request-Id"] = g.request_id
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    if response.status_code == 204:
+        del response.headers["Content-Type"]
+    if request.path.startswith("/v1/"):
+        response.headers["Cache-Control"] = "no-store"
+    if request.path not in _PROBES or response.status_code != 200:
+        log.info(
+            "request",
+            method=request.method,
+            path=re.sub(r"reaas_\w+", "reaas_...", request.path),  # a key pasted in by mistake
+            status=response.status_code,
+            key_id=g.caller.key_id if "caller" in g else None,
+            ms=round(1000 * (time.perf_counter() - g.started), 1),
+        )
+    return response

@@ -1,0 +1,29 @@
+"""What a request can reach: the service's parts, and who is calling."""
+
+from dataclasses import dataclass
+
+from celery import Celery
+from flask import current_app, g
+
+from api.rate_limit import RateLimit
+from api.waiting import WaitingRoom
+from db.accounts import Caller
+from db.database import Database
+from tasks.config import Config
+
+
+@dataclass(frozen=True)
+class Parts:
+    config: Config
+    database: Database
+    celery: Celery
+    waiting_room: WaitingRoom
+    rate_limit: RateLimit
+
+
+def parts() -> Parts:
+    return current_app.extensions["reaas"]
+
+
+def caller() -> Caller:
+    return g.caller

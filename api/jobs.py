@@ -1,0 +1,125 @@
+"""Submitting, following, cancelling and deleting jobs."""
+
+import hashlib
+import json
+from typing import Any
+
+import structlog
+from flask import Response, request
+from pydantic import Field
+from sqlalchemy import Row
+
+from api.context import caller, parts
+from api.problems import documented
+from api.results import read_page
+from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, reply
+from api.submission import check_webhook_url, plan_job
+from api.waiting import preferred_wait
+from db import jobs, lifecycle
+from reaas.schemas import JOB_KINDS, Job, JobList, JobRequest
+from reaas.schemas.jobs import Status
+from tasks.queue import wake
+
+# Whoever sends inputs and waits wants them all back; whoever polls will download them.
+RESULTS_AFTER_SUBMITTING, RESULTS_AFTER_POLLING = 1000, 100
+
+routes = keyed_routes("jobs", __name__)
+
+
+class Waiting(Parameters):
+    prefer: str | None = Field(
+        None, alias="Prefer", description="`wait=N` waits up to N seconds for the job to end."
+    )
+
+
+class Submitting(Waiting, Idempotent):
+    pass
+
+
+class JobFilter(Paging):
+    status: Status | None = None
+
+
+def _add_kind(schema: type[JobRequest]) -> None:
+    def submit(header: Submitting, body: JobRequest) -> Response:
+        job = _submit(body, header.idempotency_key)
+        structlog.contextvars.bind_contextvars(job_id=job.id)
+        response = _answer(job, header, RESULTS_AFTER_SUBMITTING, otherwise=202)
+        response.headers["Location"] = f"/v1/jobs/{job.id}"
+        return response
+
+    submit.__name__, submit.__doc__ = f"submit_{schema.route}", schema.__doc__
+    submit.__annotations__["body"] = schema
+    routes.post(f"/{schema.route}", responses={200: Job, 202: Job, **documented(409)})(submit)
+
+
+for _schema in JOB_KINDS.values():
+    _add_kind(_schema)
+
+
+@routes.get("/jobs", responses={200: JobList})
+def list_jobs(query: JobFilter) -> Response:
+    """Your jobs, newest first."""
+    with parts().database.reading() as connection:
+        rows, cursor = jobs.list_jobs(
+            connection, caller().account_id, query.status, query.cursor, query.limit
+        )
+    return reply(
+        JobList(data=[jobs.describe(row) for row in rows], next=cursor), exclude_unset=True
+    )
+
+
+@routes.get("/jobs/<id>", responses={200: Job})
+def get_job(path: ById, header: Waiting) -> Response:
+    """A job's progress."""
+    with parts().database.reading() as connection:
+        job = jobs.get_job(connection, caller().account_id, path.id)
+    return _answer(job, header, RESULTS_AFTER_POLLING, otherwise=200)
+
+
+@routes.post("/jobs/<id>/cancel", responses={200: Job})
+def cancel_job(path: ById) -> Response:
+    """Stop a job. What has finished stays readable and is billed; the rest is free."""
+    with parts().database.writing() as connection:
+        job = lifecycle.cancel_job(connection, caller().account_id, path.id)
+    return reply(jobs.describe(job), exclude_unset=True)
+
+
+@routes.delete("/jobs/<id>", responses={204: None})
+def delete_job(path: ById) -> tuple[str, int]:
+    """Cancel a job if need be, and remove it and its results. Its usage stays."""
+    with parts().database.writing() as connection:
+        lifecycle.delete_job(connection, caller().account_id, path.id)
+    return "", 204
+
+
+def _submit(body: JobRequest, key: str | None) -> Row:
+    service, account_id = parts(), caller().account_id
+    idempotency = (key, _fingerprint(body.kind, request.get_json())) if key else None
+    if idempotency:  # first of all, since its upload or its encoder may be gone by now
+        with service.database.reading() as connection:
+            if repeat := jobs.find_repeat(connection, account_id, idempotency):
+                return repeat
+    if body.webhook_url is not None:
+        check_webhook_url(body.webhook_url, service.config)
+    with service.database.reading() as connection:
+        new = plan_job(connection, service.config, account_id, body, idempotency)
+    with service.database.writing() as connection:
+        job = lifecycle.submit_job(connection, caller(), new, service.config)
+    wake(service.celery, new.queue)
+    return job
+
+
+def _fingerprint(kind: str, body: Any) -> str:
+    return hashlib.sha256(json.dumps([kind, body], sort_keys=True).encode()).hexdigest()
+
+
+def _answer(job: Row, header: Waiting, results: int, otherwise: int) -> Response:
+    seconds = preferred_wait(header.prefer)
+    if seconds is not None:
+        job = parts().waiting_room.wait(job, min(seconds, parts().config.max_wait_seconds))
+    described = jobs.describe(job)
+    if seconds is None or not described.ended:
+        return reply(described, otherwise, exclude_unset=True)
+    described.results = read_page(job, 0, results)
+    return reply(described, exclude_unset=True)

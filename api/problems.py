@@ -1,0 +1,112 @@
+"""Every error as a problem document (RFC 9457)."""
+
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from flask import Flask, Response, request
+from pydantic import ValidationError
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+
+from db.database import OUTAGES
+from db.errors import Refusal
+from reaas.errors import DataError, LimitError
+from reaas.schemas.base import FieldProblem, Problem
+
+MEDIA_TYPE = "application/problem+json"
+STATUSES = {
+    "malformed_request": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "account_suspended": 403,
+    "quota_exceeded": 403,
+    "storage_full": 403,
+    "not_found": 404,
+    "idempotency_conflict": 409,
+    "too_large": 413,
+    "invalid_request": 422,
+    "rate_limited": 429,
+    "queue_full": 429,
+    "internal_error": 500,
+    "unavailable": 503,
+}
+_HEADERS = {
+    "unauthorized": {"WWW-Authenticate": "Bearer"},
+    "queue_full": {"Retry-After": "10"},
+    "unavailable": {"Retry-After": "1"},
+}
+_FIELDS_NAMED = 20
+
+log = structlog.get_logger()
+
+
+def problem_text(status: int, code: str, detail: str, errors: Any = ()) -> str:
+    title, printable = HTTPStatus(status).phrase, detail.encode(errors="replace").decode()
+    document = Problem(title=title, status=status, detail=printable, code=code, errors=errors)
+    return document.model_dump_json()
+
+
+def problem(code: str, detail: str, errors: Any = ()) -> Response:
+    text = problem_text(STATUSES[code], code, detail, errors)
+    return Response(text, STATUSES[code], _HEADERS.get(code), MEDIA_TYPE)
+
+
+def documented(*statuses: int) -> dict[Any, Any]:
+    """OpenAPI responses for these error statuses."""
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"content": content} for status in statuses}
+
+
+def invalid_fields(error: ValidationError) -> Response:
+    found = error.errors(include_url=False, include_input=False)[:_FIELDS_NAMED]
+    return _invalid(
+        [
+            (
+                ".".join(map(str, item["loc"]))[:200] or "body",
+                item["msg"].removeprefix("Value error, "),
+            )
+            for item in found
+        ]
+    )
+
+
+def _invalid(fields: list[tuple[str, str]]) -> Response:
+    errors = [
+        FieldProblem(field=field, message=message.encode(errors="replace").decode())
+        for field, message in fields
+    ]
+    return problem("invalid_request", "; ".join(map(": ".join, fields[:3])), errors)
+
+
+def register_problems(app: Flask) -> None:
+    @app.errorhandler(Refusal)
+    def refused(error: Refusal) -> Response:
+        if error.field:
+            return _invalid([(error.field, str(error))])
+        return problem(error.code, str(error))
+
+    @app.errorhandler(DataError)
+    def unreadable(error: DataError) -> Response:
+        return problem(
+            "too_large" if isinstance(error, LimitError) else "invalid_request", str(error)
+        )
+
+    @app.errorhandler(RequestEntityTooLarge)
+    def too_large(_: RequestEntityTooLarge) -> Response:
+        return problem(
+            "too_large", f"the body passes the limit of {request.max_content_length:,} bytes"
+        )
+
+    @app.errorhandler(HTTPException)
+    def from_flask(error: HTTPException) -> Response:
+        status, code = error.code or 500, error.name.lower().replace(" ", "_")
+        text = problem_text(status, code, error.description or error.name)
+        return Response(text, status, error.get_headers(), content_type=MEDIA_TYPE)
+
+    @app.errorhandler(Exception)
+    def unexpected(error: Exception) -> Response:
+        if isinstance(error, OUTAGES):
+            log.warning("database unreachable", error=str(error))
+            return problem("unavailable", "the database is unavailable; try again shortly")
+        log.exception("request failed")
+        return problem("internal_error", "the service failed; its log has the X-Request-Id")

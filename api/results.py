@@ -1,0 +1,72 @@
+"""A job's results, by the page or streamed whole."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Literal
+
+from flask import Response
+from pydantic import Field
+from sqlalchemy import Row
+
+from api import exports
+from api.context import caller, parts
+from api.routing import BINARY, TEXT, ById, Parameters, keyed_routes, reply
+from db import jobs, results
+from db.database import Database
+from reaas.schemas import ResultPage
+
+FEATURES_A_PAGE = 1 << 19
+
+routes = keyed_routes("results", __name__)
+
+
+class ResultsQuery(Parameters):
+    cursor: int = Field(0, ge=0, le=2**31 - 1, description="The `next` of the page before.")
+    limit: int = Field(1000, ge=1, le=10_000, description="A page of features may be shorter.")
+    format: Literal["json", "npz", "csv", "jsonl"] = Field(
+        "json", description="All but `json` stream every finished input."
+    )
+
+
+_CONTENT = {
+    "application/json": {"schema": {"$ref": "#/components/schemas/ResultPage"}},
+    "application/octet-stream": BINARY,
+    "application/jsonl": TEXT,
+    "text/csv": TEXT,
+}
+
+
+@routes.get("/jobs/<id>/results", responses={200: {"content": _CONTENT}})
+def get_results(path: ById, query: ResultsQuery) -> Response:
+    """The inputs finished so far, in input order."""
+    database = parts().database
+    with database.reading() as connection:
+        job = jobs.get_job(connection, caller().account_id, path.id)
+    if query.format == "json":
+        return reply(read_page(job, query.cursor, query.limit), exclude_unset=True)
+    with database.reading() as connection:
+        ranges = results.finished_ranges(connection, job.id)
+    write, media_type = exports.FORMATS[query.format]
+    count = sum(stop - start for start, stop in ranges)
+    response = Response(write(job, count, _parts(database, job, ranges)), mimetype=media_type)
+    response.headers.set("Content-Disposition", "attachment", filename=f"{job.id}.{query.format}")
+    return response
+
+
+def read_page(job: Row, start: int, limit: int) -> ResultPage:
+    if exports.has_features(job):
+        limit = max(1, min(limit, FEATURES_A_PAGE // job.dimension))
+    database = parts().database
+    with database.reading() as connection:
+        ranges = results.finished_ranges(connection, job.id, start, limit + 1)
+    found = list(islice(exports.records(_parts(database, job, ranges), start), limit + 1))
+    cursor = str(found[limit]["index"]) if len(found) > limit else None
+    return ResultPage.model_validate({"data": found[:limit], "next": cursor})
+
+
+def _parts(database: Database, job: Row, ranges: Sequence[Row]) -> Iterator[results.Part]:
+    """Holds no connection between reads, so that a slow download keeps none from others."""
+    for starts in results.in_reads(ranges):
+        with database.reading() as connection:
+            read = results.read_parts(connection, job.id, starts)
+        yield from read

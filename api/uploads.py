@@ -1,0 +1,90 @@
+"""Uploads: a file of inputs, stored once for many jobs."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from flask import Response, request
+from sqlalchemy import Row
+
+from api.context import caller, parts
+from api.problems import documented
+from api.routing import BINARY, ById, Idempotent, Paging, keyed_routes, reply
+from db import blocks, uploads
+from db.errors import Refusal
+from reaas.data import read_upload
+from reaas.schemas import Upload, UploadList
+
+READ_BYTES = 1 << 20
+
+routes = keyed_routes("uploads", __name__)
+
+
+@routes.post(
+    "/uploads",
+    request_body={"required": True, "content": {"application/octet-stream": BINARY}},
+    responses={201: Upload, **documented(409)},
+)
+def create_upload(header: Idempotent) -> Response:
+    """Store an .npz, a zip of images, or JSON Lines of inputs. The body is the file itself."""
+    database, config, account_id = parts().database, parts().config, caller().account_id
+    if request.mimetype == "multipart/form-data":
+        raise Refusal("malformed_request", "send the file itself as the body, and not as a form")
+    request.max_content_length = config.max_upload_bytes
+    # A zip's directory is at its end, so the body goes to disk before it can be read.
+    with tempfile.NamedTemporaryFile(prefix="reaas-upload-") as spool:
+        idempotency = _spool(spool, header.idempotency_key)
+        with database.reading() as connection:
+            upload = uploads.find_repeat(connection, account_id, idempotency)
+        if upload is None:
+            dataset = read_upload(Path(spool.name), config.reader_limits)
+            batches = dataset.batches(blocks.BLOCK_BYTES)
+            content = blocks.pack_all(dataset.ids, batches, config.max_pixels)
+            upload = uploads.store_upload(
+                database, account_id, dataset.modality, content, config, idempotency
+            )
+    response = reply(_describe(upload), 201)
+    response.headers["Location"] = f"/v1/uploads/{upload.id}"
+    return response
+
+
+@routes.get("/uploads", responses={200: UploadList})
+def list_uploads(query: Paging) -> Response:
+    """Your uploads, newest first."""
+    with parts().database.reading() as connection:
+        rows, cursor = uploads.list_uploads(
+            connection, caller().account_id, query.cursor, query.limit
+        )
+    return reply(UploadList(data=[_describe(row) for row in rows], next=cursor))
+
+
+@routes.get("/uploads/<id>", responses={200: Upload})
+def get_upload(path: ById) -> Response:
+    """An upload's count and size."""
+    with parts().database.reading() as connection:
+        return reply(_describe(uploads.get_upload(connection, caller().account_id, path.id)))
+
+
+@routes.delete("/uploads/<id>", responses={204: None})
+def delete_upload(path: ById) -> tuple[str, int]:
+    """Remove an upload. Jobs already accepted still finish, and results stay."""
+    with parts().database.writing() as connection:
+        uploads.delete_upload(connection, caller().account_id, path.id)
+    return "", 204
+
+
+def _spool(file: IO[bytes], key: str | None) -> tuple[str, str] | None:
+    digest, size = hashlib.sha256(), 0
+    while piece := request.stream.read(READ_BYTES):
+        size += file.write(piece)
+        if key:
+            digest.update(piece)
+    if size < (request.content_length or 0):
+        raise Refusal("malformed_request", "the body ended before its Content-Length")
+    file.flush()
+    return (key, digest.hexdigest()) if key else None
+
+
+def _describe(upload: Row) -> Upload:
+    return Upload.model_validate(upload._asdict())

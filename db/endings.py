@@ -1,0 +1,56 @@
+"""Waiting for a job to end: told at once on PostgreSQL, by polling on SQLite."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from db.database import OUTAGES, Database
+
+CHANNEL = "job_ended"
+_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :job_id)")
+
+
+def announce(connection: Connection, job_id: str) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(_NOTIFY, {"job_id": job_id})
+
+
+class Endings:
+    """One listening connection serves all of a process's waiting requests."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiters: dict[threading.Event, str] = {}
+        if database.is_postgres:
+            threading.Thread(target=self._listen, name="endings", daemon=True).start()
+
+    @contextmanager
+    def watching(self, job_id: str) -> Iterator[threading.Event]:
+        ended = threading.Event()
+        self._waiters[ended] = job_id
+        try:
+            yield ended
+        finally:
+            del self._waiters[ended]
+
+    def pause(self, waited: float) -> float:
+        """How long to wait before looking again. A notice can be lost, so never for ever."""
+        return 1.0 if self._database.is_postgres else min(0.1, 0.005 + waited / 10)
+
+    def _listen(self) -> None:
+        import psycopg
+
+        while True:
+            with suppress(psycopg.Error, *OUTAGES), self._database.reading() as connection:
+                driver: Any = connection.connection.driver_connection
+                connection.detach()
+                driver.execute(f"LISTEN {CHANNEL}")
+                for notice in driver.notifies():
+                    for ended, job_id in self._waiters.copy().items():
+                        if job_id == notice.payload:
+                            ended.set()
+            time.sleep(1)

@@ -1,0 +1,67 @@
+"""Reading jobs."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, Row, bindparam, or_, select
+
+from db.database import newest_first, now
+from db.errors import Refusal, not_found
+from db.tables import jobs
+from reaas.schemas import Counts, Job
+
+_VISIBLE = select(jobs).where(
+    jobs.c.account_id == bindparam("account_id"),
+    or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now")),
+)
+_BY_ID = _VISIBLE.where(jobs.c.id == bindparam("id"))
+_BY_KEY = _VISIBLE.where(jobs.c.idempotency_key == bindparam("key"))
+
+
+def get_job(connection: Connection, account_id: int, job_id: str) -> Row:
+    job = connection.execute(_BY_ID, {"account_id": account_id, "now": now(), "id": job_id}).first()
+    if job is None:
+        raise not_found("job", job_id)
+    return job
+
+
+def find_repeat(
+    connection: Connection, account_id: int, idempotency: tuple[str, str] | None
+) -> Row | None:
+    """The job that an earlier request with this key and fingerprint made."""
+    if idempotency is None:
+        return None
+    key, fingerprint = idempotency
+    job = connection.execute(_BY_KEY, {"account_id": account_id, "now": now(), "key": key}).first()
+    if job and job.fingerprint != fingerprint:
+        message = f"this Idempotency-Key was used for a different request, which made {job.id}"
+        raise Refusal("idempotency_conflict", message)
+    return job
+
+
+def list_jobs(
+    connection: Connection, account_id: int, status: str | None, cursor: str | None, limit: int
+) -> tuple[Sequence[Row], str | None]:
+    query = (_VISIBLE.filter_by(status=status) if status else _VISIBLE).params(
+        account_id=account_id, now=now()
+    )
+    return newest_first(connection, query, cursor, limit)
+
+
+def describe(job: Row) -> Job:
+    return Job(
+        id=job.id,
+        kind=job.kind,
+        status=job.status,
+        encoder=job.encoder,
+        encoder_digest=job.encoder_digest,
+        method=job.method,
+        counts=Counts(total=job.total, done=job.done, failed=job.failed, skipped=job.skipped),
+        queries=job.done,
+        compute_seconds=round(job.compute_seconds, 6),
+        created_at=job.created_at,
+        finished_at=job.finished_at,
+        expires_at=job.expires_at,
+        metadata=job.metadata,
+        error=job.error,
+        summary=job.summary,
+    )

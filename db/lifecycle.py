@@ -1,0 +1,210 @@
+"""Every change to a job's state. Each function runs inside its caller's one transaction.
+
+Locks are taken in one order, account, job, chunk, so that no two transactions wait on each other.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+
+from db import endings, quotas, results, uploads, usage, webhooks
+from db.accounts import Caller
+from db.blocks import Block
+from db.database import new_id, now
+from db.jobs import describe, find_repeat, get_job
+from db.tables import chunks, jobs
+from db.tables import results as result_rows
+from reaas.schemas import JOB_KINDS, Limits
+
+
+@dataclass(frozen=True)
+class Span:
+    """A range of a job's inputs, with its estimated compute and its inputs' arguments."""
+
+    start: int
+    stop: int
+    seconds: float
+    arguments: list[Any] | None
+
+    @property
+    def queries(self) -> int:
+        return self.stop - self.start - (self.arguments or []).count(None)
+
+    def columns(self) -> dict[str, Any]:
+        arguments = None if self.arguments is None else json.dumps(self.arguments)
+        return vars(self) | {"arguments": arguments}
+
+    @classmethod
+    def of(cls, chunk: Row) -> "Span":
+        return cls(chunk.start, chunk.stop, chunk.seconds, json.loads(chunk.arguments or "null"))
+
+
+@dataclass(frozen=True)
+class NewJob:
+    kind: str
+    method: str | None
+    encoder: Row
+    options: dict[str, Any]
+    metadata: dict[str, Any]
+    webhook_url: str | None
+    inputs: str | Sequence[Block]  # an upload's id, or the request's own inputs
+    queue: str
+    spans: list[Span]
+    idempotency: tuple[str, str] | None  # the key, and a fingerprint of the request
+
+
+_THIS_JOB = jobs.c.id == bindparam("job_id")
+_ADD_JOB, _ADD_CHUNKS = insert(jobs).returning(jobs), insert(chunks)
+_ADD_RESULTS = insert(result_rows)
+_LOCK = select(jobs).where(_THIS_JOB).with_for_update(key_share=True)
+_CHANGE = update(jobs).where(_THIS_JOB).returning(jobs)
+# A job that another transaction has locked is about to leave `queued` anyway.
+_UNLOCKED = select(jobs.c.id).where(_THIS_JOB, jobs.c.status == "queued").correlate(None)
+_START = (
+    update(jobs)
+    .values(status="running")
+    .where(
+        jobs.c.id == _UNLOCKED.with_for_update(key_share=True, skip_locked=True).scalar_subquery()
+    )
+)
+_TAKE_CHUNK = delete(chunks).where(
+    chunks.c.id == bindparam("id"), chunks.c.lease == bindparam("lease")
+)
+
+
+def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> Row:
+    """Store a job and its chunks and reserve its quota, or return the job that it repeats."""
+    account_id = caller.account_id
+    quotas.lock_account(connection, account_id)
+    if repeat := find_repeat(connection, account_id, new.idempotency):
+        return repeat
+    queries, seconds = sum(s.queries for s in new.spans), sum(s.seconds for s in new.spans)
+    standing = quotas.read_standing(connection, account_id)
+    quotas.admit_work(standing, queries, seconds, limits)
+    if isinstance(new.inputs, str):
+        upload_id = uploads.get_upload(connection, account_id, new.inputs, hold=True).id
+    else:
+        quotas.admit_bytes(standing, sum(block.stored_bytes for block in new.inputs), limits)
+        upload_id = uploads.store_inline(connection, account_id, new.encoder.modality, new.inputs)
+    key, fingerprint = new.idempotency or (None, None)
+    if key:  # an expired job may still hold it
+        holder = update(jobs).filter_by(account_id=account_id, idempotency_key=key)
+        connection.execute(holder.values(idempotency_key=None))
+    row = {
+        "id": new_id("job"),
+        "account_id": account_id,
+        "key_id": caller.key_id,
+        "upload_id": upload_id,
+        "kind": new.kind,
+        "method": new.method,
+        "encoder": new.encoder.name,
+        "encoder_digest": new.encoder.digest,
+        "modality": new.encoder.modality,
+        "dimension": new.encoder.facts["dimension"],
+        "options": new.options,
+        "metadata": new.metadata,
+        "webhook_url": new.webhook_url,
+        "idempotency_key": key,
+        "fingerprint": fingerprint,
+        "status": "queued",
+        "total": new.spans[-1].stop,
+        **dict.fromkeys(("done", "failed", "skipped", "compute_seconds"), 0),
+        "reserved_queries": queries,
+        "reserved_seconds": seconds,
+        "retention_seconds": limits.retention_days * 86400,
+        "created_at": now(),
+    }
+    job = connection.execute(_ADD_JOB, row).one()
+    add_chunks(connection, job, new.queue, new.spans)
+    return job
+
+
+def add_chunks(
+    connection: Connection, job: Row, queue: str, spans: Sequence[Span], strikes: int = 0
+) -> None:
+    shared = {"job_id": job.id, "account_id": job.account_id, "method": job.method or ""}
+    shared |= {"queue": queue, "bulk": len(spans) > 1, "strikes": strikes}
+    connection.execute(_ADD_CHUNKS, [shared | span.columns() for span in spans])
+
+
+def start_job(connection: Connection, job_id: str) -> None:
+    connection.execute(_START, {"job_id": job_id})
+
+
+def take_chunk(connection: Connection, chunk: Row) -> Row | None:
+    """The fence: remove a chunk and return its locked job, only if the lease is still held."""
+    job = connection.execute(_LOCK, {"job_id": chunk.job_id}).first()
+    held = connection.execute(_TAKE_CHUNK, {"id": chunk.id, "lease": chunk.lease}).rowcount
+    return job if held else None
+
+
+def finish_chunk(connection: Connection, chunk: Row, part: results.Part, seconds: float) -> bool:
+    """Store and bill a chunk's results, and end its job after the last. False if fenced off."""
+    job = take_chunk(connection, chunk)
+    if job is None:
+        return False
+    done = sum(map(results.is_answered, part.entries))
+    failed = sum("error" in entry for entry in part.entries)
+    skipped = len(part.entries) - done - failed
+    features = None if part.features is None else part.features.astype("<f4").tobytes()
+    stored = {"start": chunk.start, "stop": chunk.stop, "entries": part.entries}
+    connection.execute(_ADD_RESULTS, {**stored, "job_id": job.id, "features": features})
+    billed = seconds * done / (done + failed) if done else 0.0  # failed inputs cost nothing
+    if done:
+        usage.record_usage(connection, job, chunk.start, done, billed, now())
+    changes = {
+        "status": "running",
+        "done": job.done + done,
+        "failed": job.failed + failed,
+        "skipped": job.skipped + skipped,
+        "compute_seconds": job.compute_seconds + billed,
+        "reserved_queries": job.reserved_queries - Span.of(chunk).queries,
+        "reserved_seconds": max(0.0, job.reserved_seconds - chunk.seconds),
+    }
+    if job.done + job.failed + job.skipped + len(part.entries) < job.total:
+        connection.execute(_CHANGE, {"job_id": job.id, **changes})
+    elif changes["failed"] and not changes["done"]:
+        _end(connection, job, changes | {"status": "failed", "error": _why(connection, job)})
+    else:
+        _end(connection, job, changes | {"status": "succeeded"})
+    return True
+
+
+def cancel_job(connection: Connection, account_id: int, job_id: str) -> Row:
+    """End a job now, keeping what has finished. A job that has ended stays as it is."""
+    connection.execute(_LOCK.filter_by(account_id=account_id), {"job_id": job_id})
+    job = get_job(connection, account_id, job_id)
+    if job.finished_at:
+        return job
+    connection.execute(delete(chunks).filter_by(job_id=job.id))
+    return _end(connection, job, {"status": "cancelled"})
+
+
+def delete_job(connection: Connection, account_id: int, job_id: str) -> None:
+    """Cancel a job if need be and hide it. The sweep removes its results; its usage stays."""
+    job = cancel_job(connection, account_id, job_id)
+    connection.execute(_CHANGE, {"job_id": job.id, "expires_at": now()})
+
+
+def _end(connection: Connection, job: Row, changes: dict[str, Any]) -> Row:
+    answers = filter(results.is_answered, results.all_entries(connection, job.id))
+    summary = JOB_KINDS[job.kind].summarize(job.options, answers)
+    moment = now()
+    expiry = moment + timedelta(seconds=job.retention_seconds)
+    changes |= {"finished_at": moment, "expires_at": expiry, "summary": summary}
+    changes |= {"reserved_queries": 0, "reserved_seconds": 0.0, "upload_id": None}
+    ended = connection.execute(_CHANGE, {"job_id": job.id, **changes}).one()
+    if job.webhook_url:
+        webhooks.add_event(connection, job.account_id, job.webhook_url, describe(ended))
+    endings.announce(connection, job.id)
+    return ended
+
+
+def _why(connection: Connection, job: Row) -> str:
+    first = next(entry for entry in results.all_entries(connection, job.id) if "error" in entry)
+    message = f"no input could be answered; input {first['id']!r}: {first['error']}"
+    return "".join(filter(str.isprintable, message))  # PostgreSQL's text cannot hold a NUL

@@ -1,0 +1,92 @@
+"""What an account has used, reserved and stored, and whether it may have more.
+
+A reservation is no counter that could drift: it is what the account's active jobs have left to do.
+"""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, exists, func, or_, select
+
+from db.database import now
+from db.errors import Refusal
+from db.tables import accounts, daily_usage, jobs, uploads
+from reaas.schemas import Limits, Quota, Quotas
+
+_ACCOUNT = bindparam("account_id")
+
+
+def _total(column: Any, *conditions: Any) -> Any:
+    return select(func.coalesce(func.sum(column), 0)).where(*conditions).scalar_subquery()
+
+
+_THIS_MONTH = (daily_usage.c.account_id == _ACCOUNT, daily_usage.c.day >= bindparam("month"))
+_ACTIVE = (jobs.c.account_id == _ACCOUNT, jobs.c.finished_at.is_(None))
+_KEPT = or_(
+    uploads.c.expires_at > bindparam("now"), exists().where(jobs.c.upload_id == uploads.c.id)
+)
+# One statement, so that a chunk finishing meanwhile counts as either reserved or used.
+_STANDING = select(
+    accounts.c.quota_queries,
+    accounts.c.quota_seconds,
+    _total(daily_usage.c.queries, *_THIS_MONTH).label("used_queries"),
+    _total(daily_usage.c.compute_seconds, *_THIS_MONTH).label("used_seconds"),
+    _total(jobs.c.reserved_queries, *_ACTIVE).label("reserved_queries"),
+    _total(jobs.c.reserved_seconds, *_ACTIVE).label("reserved_seconds"),
+    select(func.count()).where(*_ACTIVE).scalar_subquery().label("active_jobs"),
+    _total(uploads.c.bytes, uploads.c.account_id == _ACCOUNT, _KEPT).label("stored_bytes"),
+).where(accounts.c.id == _ACCOUNT)
+_LOCK = select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True)
+
+
+def lock_account(connection: Connection, account_id: int) -> None:
+    """Make an account's parallel submissions take turns, until the transaction ends."""
+    connection.execute(_LOCK, {"account_id": account_id})
+
+
+def read_standing(connection: Connection, account_id: int) -> Row:
+    moment = now()
+    values = {"account_id": account_id, "now": moment, "month": moment.date().replace(day=1)}
+    return connection.execute(_STANDING, values).one()
+
+
+def quotas_of(standing: Row) -> Quotas:
+    def quota(limit: float | None, used: float, reserved: float) -> Quota:
+        left = None if limit is None else max(0.0, limit - float(used) - float(reserved))
+        return Quota(limit=limit, used=used, reserved=reserved, remaining=left)
+
+    return Quotas(
+        queries=quota(standing.quota_queries, standing.used_queries, standing.reserved_queries),
+        seconds=quota(standing.quota_seconds, standing.used_seconds, standing.reserved_seconds),
+    )
+
+
+def admit_work(standing: Row, queries: int, seconds: float, limits: Limits) -> None:
+    quotas = quotas_of(standing)
+    for quota, needed, unit in (
+        (quotas.queries, queries, "queries"),
+        (quotas.seconds, seconds, "compute seconds"),
+    ):
+        if quota.remaining is not None and needed > quota.remaining:
+            raise Refusal(
+                "quota_exceeded",
+                f"this job needs {needed:,.6g} {unit}, and {quota.remaining:,.6g} are left of this "
+                f"month's quota of {quota.limit:,.10g}",
+            )
+    most = limits.max_queued_seconds
+    if seconds > most:
+        message = f"this job needs about {seconds:,.0f} s of compute; the limit is {most:,.0f} s"
+        raise Refusal("too_large", message)
+    if standing.reserved_seconds + seconds > most or standing.active_jobs >= limits.max_queued_jobs:
+        raise Refusal(
+            "queue_full",
+            f"this account has {standing.active_jobs:,} jobs and {standing.reserved_seconds:,.0f} "
+            f"s of work waiting; the limits are {limits.max_queued_jobs:,} and {most:,.0f} s",
+        )
+
+
+def admit_bytes(standing: Row, size: int, limits: Limits) -> None:
+    if standing.stored_bytes + size > limits.max_stored_bytes:
+        raise Refusal(
+            "storage_full",
+            f"this account may store {limits.max_stored_bytes:,} bytes of inputs: delete an upload",
+        )

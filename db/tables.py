@@ -1,0 +1,283 @@
+"""Every table. A change here needs a migration, and a test checks that the two agree."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Moment(TypeDecorator):
+    """A time in UTC. SQLite forgets the zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def required(name: str, *args: Any, **options: Any) -> Column:
+    return Column(name, *args, nullable=False, **options)
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    clause = text(where)
+    return Index(name, *columns, unique=unique, sqlite_where=clause, postgresql_where=clause)
+
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    required("name", Text, unique=True),
+    required("created_at", Moment),
+    Column("suspended_at", Moment),
+    Column("quota_queries", BigInteger),
+    Column("quota_seconds", Double),
+    required("webhook_secret", Text),
+    Column("old_webhook_secret", Text),
+    Column("old_secret_expires_at", Moment),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account_id", ForeignKey("accounts.id")),
+    required("digest", Text, unique=True),
+    required("prefix", Text),
+    required("admin", Boolean),
+    required("created_at", Moment),
+    Column("revoked_at", Moment),
+)
+
+encoder_files = Table(
+    "encoder_files",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    required("content", LargeBinary),
+)
+
+encoders = Table(
+    "encoders",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    required("name", Text),
+    required("digest", ForeignKey("encoder_files.digest")),
+    required("modality", Text),
+    required("facts", JSON),
+    required("precedence", Integer),  # a modality's highest is its default
+    Column("bundle_digest", Text),  # of the bundled file that it came from
+    required("created_at", Moment),
+    Column("retired_at", Moment),
+    partial_index("encoder_names", "name", where="retired_at IS NULL", unique=True),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account_id", ForeignKey("accounts.id")),
+    required("modality", Text),
+    required("count", Integer),
+    required("bytes", BigInteger),
+    required("ready", Boolean),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    required("created_at", Moment),
+    required("expires_at", Moment),  # deleting moves it to now; jobs keep the blocks alive
+    required("sizes", LargeBinary),  # a uint32 an input, for costing
+    UniqueConstraint("account_id", "idempotency_key"),
+    Index("expiring_uploads", "expires_at"),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("upload_id", ForeignKey("uploads.id"), primary_key=True),
+    Column("start", Integer, primary_key=True),
+    required("stop", Integer),
+    required("ids", JSON),
+    required("layout", JSON),
+    required("content", LargeBinary),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account_id", ForeignKey("accounts.id")),
+    required("key_id", ForeignKey("keys.id")),
+    Column("upload_id", ForeignKey("uploads.id")),  # let go when the job ends
+    required("kind", Text),
+    Column("method", Text),
+    required("encoder", Text),
+    required("encoder_digest", ForeignKey("encoder_files.digest")),
+    required("modality", Text),
+    required("dimension", Integer),
+    required("options", JSON),
+    required("metadata", JSON),
+    Column("webhook_url", Text),
+    Column("idempotency_key", Text),
+    Column("fingerprint", Text),
+    required("status", Text),
+    required("total", Integer),
+    required("done", Integer),
+    required("failed", Integer),
+    required("skipped", Integer),
+    required("compute_seconds", Double),
+    required("reserved_queries", Integer),
+    required("reserved_seconds", Double),
+    Column("error", Text),
+    Column("summary", JSON(none_as_null=True)),
+    required("retention_seconds", Double),
+    required("created_at", Moment),
+    Column("finished_at", Moment),
+    Column("expires_at", Moment),  # deleting moves it to now
+    partial_index(
+        "job_keys",
+        "account_id",
+        "idempotency_key",
+        where="idempotency_key IS NOT NULL",
+        unique=True,
+    ),
+    Index("account_jobs", "account_id", "id"),
+    partial_index("active_jobs", "account_id", "finished_at", where="finished_at IS NULL"),
+    partial_index("upload_jobs", "upload_id", where="upload_id IS NOT NULL"),
+    partial_index("expiring_jobs", "expires_at", where="expires_at IS NOT NULL"),
+)
+
+# Only work that remains: a chunk's row goes when its results come.
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("job_id", ForeignKey("jobs.id")),
+    required("account_id", Integer),
+    required("queue", Text),
+    required("method", Text),
+    required("bulk", Boolean),  # an account's one-chunk jobs go before its larger ones
+    required("start", Integer),
+    required("stop", Integer),
+    required("seconds", Double),
+    Column("arguments", Text),  # JSON that may hold NaN, which PostgreSQL's type refuses
+    required("strikes", Integer),
+    Column("lease", Text),
+    Column("worker", Text),
+    Column("lease_expires_at", Moment),
+    Index("job_chunks", "job_id"),
+    partial_index("waiting_chunks", "queue", "account_id", "bulk", "id", where="lease IS NULL"),
+    partial_index("leased_chunks", "lease_expires_at", where="lease IS NOT NULL"),
+    sqlite_autoincrement=True,
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("account_id", Integer, primary_key=True),
+    required("served_at", Moment),
+)
+
+results = Table(
+    "results",
+    metadata,
+    Column("job_id", ForeignKey("jobs.id"), primary_key=True),
+    Column("start", Integer, primary_key=True),
+    required("stop", Integer),
+    required("entries", JSON),  # each input's id, and its values or error
+    Column("features", LargeBinary),  # little-endian float32, a row an input
+)
+
+
+def usage_dimensions(**options: Any) -> list[Column]:
+    return [
+        required("account_id", ForeignKey("accounts.id"), **options),
+        required("day", Date, **options),
+        *(required(name, Text, **options) for name in ("key", "encoder", "kind", "method")),
+    ]
+
+
+# The ledger: a row a chunk. It has no foreign key to its job, which it outlives.
+usage = Table(
+    "usage",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("start", Integer, primary_key=True),
+    *usage_dimensions(),
+    required("queries", Integer),
+    required("compute_seconds", Double),
+    required("finished_at", Moment),
+)
+
+# The ledger's sums, written in the same transaction. Reports and quotas read only these.
+daily_usage = Table(
+    "daily_usage",
+    metadata,
+    *usage_dimensions(primary_key=True),
+    required("queries", BigInteger),
+    required("compute_seconds", Double),
+    Index("usage_days", "day"),
+)
+
+# The webhook outbox, and its log.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account_id", ForeignKey("accounts.id")),
+    required("job_id", Text),
+    required("type", Text),
+    required("url", Text),
+    required("body", Text),
+    required("status", Text),
+    required("failures", Integer),  # since it was created or replayed
+    required("attempts", JSON),
+    required("created_at", Moment),
+    Column("next_attempt_at", Moment),
+    required("expires_at", Moment),
+    Index("account_deliveries", "account_id", "id"),
+    partial_index(
+        "due_deliveries", "account_id", "next_attempt_at", where="next_attempt_at IS NOT NULL"
+    ),
+    Index("expiring_deliveries", "expires_at"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("queue", Text),
+    required("device", Text),
+    required("processes", Integer),
+    required("missing_methods", JSON),  # optional methods that are not installed there
+    required("started_at", Moment),
+    required("seen_at", Moment),
+)

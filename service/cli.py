@@ -1,0 +1,50 @@
+"""`reaas-server`. Commands import what they need when they run, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from reaas.errors import ReaasError
+from service.commands import accounts, demo, encoders, pretrain, serve
+
+app = typer.Typer(
+    help="Run a robust encoder as a service. Settings are REAAS_* environment variables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    serve.up,
+    serve.api,
+    serve.worker,
+    serve.scheduler,
+    serve.migrate,
+    demo.demo,
+    pretrain.pretrain,
+    accounts.usage,
+):
+    app.command()(command)
+app.add_typer(accounts.keys, name="keys")
+app.add_typer(accounts.accounts, name="accounts")
+app.add_typer(encoders.encoders, name="encoders")
+
+
+@app.callback()
+def _before_any_command() -> None:
+    from service.supervisor import hold_lifeline
+
+    hold_lifeline()
+
+
+def main() -> None:
+    try:
+        app(prog_name="reaas-server")
+    except (ReaasError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except Exception as error:
+        from db.database import OUTAGES
+
+        if not isinstance(error, OUTAGES):
+            raise
+        cause = " ".join(str(getattr(error, "orig", error)).split())
+        sys.exit(f"Error: the database is unavailable: {cause}")

@@ -1,0 +1,148 @@
+"""The commands that run the service: `up`, and each of its parts."""
+
+import os
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reaas.errors import ReaasError
+
+if TYPE_CHECKING:
+    from service.settings import Settings
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535)]
+
+
+class Queue(StrEnum):
+    quick = "quick"
+    search = "search"
+
+
+def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Migrate, register the bundled encoders, and run API, workers and scheduler until stopped."""
+    from db import schema
+    from db.database import Database
+    from service.embedded import READY
+    from service.network import answers, listen, url_of
+    from service.registration import unregistered_bundles
+    from service.settings import load_settings
+    from service.supervisor import launch, supervise
+
+    settings = load_settings()
+    with listen(host, port) as listener:
+        port, url = listener.getsockname()[1], url_of(listener)
+        database = Database(settings.database_url)
+        schema.migrate(database)
+        is_new = settings.bundled_encoders and unregistered_bundles(database)
+        database.close()
+        environment = _begin(settings)
+        if is_new and launch(["migrate"], environment).wait():  # torch leaves with that process
+            raise ReaasError("the bundled encoders could not be registered")
+    announced = False
+
+    def announce() -> None:
+        nonlocal announced
+        if not announced and (announced := answers(url)):
+            print(f"{READY}{url} (docs at /docs; a key: reaas-server keys create NAME)", flush=True)
+
+    parts = [["api", "--host", host, "--port", str(port)], ["scheduler"], *_worker_commands()]
+    supervise(parts, environment, settings.shutdown_seconds, announce)
+
+
+def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Serve HTTP: with gunicorn on PostgreSQL, with waitress on SQLite."""
+    from service.network import listen
+    from service.servers import serve_with_gunicorn, serve_with_waitress
+
+    settings = _begin_part()
+    serve = (
+        serve_with_waitress if settings.database_url.startswith("sqlite") else serve_with_gunicorn
+    )
+    serve(settings, listen(host, port))
+
+
+def worker(
+    queue: Annotated[Queue | None, typer.Option(help="Serve only this queue.")] = None,
+) -> None:
+    """Run chunks. Each queue gets its own processes, so that no search holds up quick work."""
+    from service.supervisor import supervise
+
+    settings = _begin_part()
+    if queue is None:
+        environment = {**os.environ, **settings.as_environment()}
+        supervise(_worker_commands(), environment, settings.shutdown_seconds)
+        return
+    from workers.device import choose_device, default_processes, usable_cores
+    from workers.worker import run_worker
+
+    device = choose_device(settings.device)
+    processes = settings.worker_processes or default_processes(device)
+    threads = str(settings.worker_threads or max(1, usable_cores() // processes))
+    # The pool's children inherit these before they load torch.
+    os.environ.update(
+        OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads
+    )
+    os.environ.update(PYTHONSAFEPATH="1")
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:semaphore_tracker")  # it cleans up, noisily
+    # Else glibc hands each large tensor back to the kernel, and faults it in again.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
+    run_worker(settings, queue.value, device, processes, settings.log_level)
+
+
+def scheduler() -> None:
+    """Free expired leases, wake workers, deliver webhooks and remove expired data."""
+    from workers.scheduler import Scheduler
+
+    Scheduler(_begin_part()).run()
+
+
+def migrate() -> None:
+    """Bring the database's schema up to date, and register the bundled encoders."""
+    from db import schema
+    from db.database import Database
+    from service.registration import register_bundles
+    from service.settings import load_settings
+
+    settings = load_settings()
+    database = Database(settings.database_url)
+    schema.migrate(database)
+    for name in register_bundles(database) if settings.bundled_encoders else ():
+        print(f"Registered the bundled encoder {name}", file=sys.stderr)
+
+
+def _worker_commands() -> list[list[str]]:
+    return [["worker", "--queue", queue] for queue in Queue]
+
+
+def _begin(settings: "Settings") -> dict[str, str]:
+    """Set up a long-running process, and return the environment for its children."""
+    from workers.logs import configure_logs
+
+    configure_logs(settings.log_level)
+    # Celery and gunicorn import from the working directory, where `tasks/` may be someone else's.
+    os.chdir(Path(__file__).parents[2])
+    return {**os.environ, **settings.as_environment()}
+
+
+def _begin_part() -> "Settings":
+    """As `_begin`, and wait out a database that is still starting."""
+    import structlog
+
+    from db.database import OUTAGES
+    from service.settings import load_settings, open_database
+
+    settings = load_settings()
+    _begin(settings)
+    while True:
+        try:
+            open_database(settings).close()
+            return settings
+        except OUTAGES as error:
+            structlog.get_logger().warning("waiting for the database", error=str(error))
+            time.sleep(1)

@@ -1,0 +1,93 @@
+"""The HTTP servers: waitress for the embedded service, gunicorn on PostgreSQL."""
+
+import signal
+import socket
+import threading
+import time
+from typing import Any
+
+from api.app import create_app
+from api.problems import MEDIA_TYPE, problem_text
+from service.settings import Settings
+
+
+def serve_with_waitress(settings: Settings, listener: socket.socket) -> None:
+    from waitress.channel import HTTPChannel
+    from waitress.server import create_server
+    from waitress.task import ErrorTask
+
+    class ProblemTask(ErrorTask):
+        """waitress refuses a malformed or oversized request before Flask sees it."""
+
+        def execute(self) -> None:
+            error = self.request.error
+            code, detail = "malformed_request", error.body
+            if error.code == 413:
+                code, detail = "too_large", f"the body passes the limit of {largest:,} bytes"
+            body = problem_text(error.code, code, detail).encode()
+            head = f"{error.code} {error.reason}", [("Content-Type", MEDIA_TYPE)]
+            error.to_response = lambda *_: (*head, body)
+            super().execute()
+
+    class Channel(HTTPChannel):
+        error_task_class = ProblemTask
+
+    app, largest = create_app(settings), max(settings.max_upload_bytes, settings.max_json_bytes)
+    server = create_server(
+        app,
+        sockets=[listener],
+        threads=settings.api_threads,
+        max_request_body_size=largest + 1,
+        recv_bytes=1 << 20,
+        connection_limit=500,
+        asyncore_use_poll=True,
+        ident="reaas",
+    )
+    server.channel_class = Channel
+    stopping = threading.Event()
+    for name in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(name, lambda *_: stopping.set())
+    threading.Thread(target=server.run, name="waitress", daemon=True).start()
+    stopping.wait()
+    server.accepting = False
+    app.extensions["reaas"].waiting_room.close()
+    deadline = time.monotonic() + settings.shutdown_seconds
+    while time.monotonic() < deadline and any(
+        channel.request or channel.requests or channel.total_outbufs_len
+        for channel in list(server.active_channels.values())
+    ):
+        time.sleep(0.05)
+
+
+def serve_with_gunicorn(settings: Settings, listener: socket.socket) -> None:
+    from gunicorn.app.base import BaseApplication
+
+    def empty_the_waiting_room_on_exit(worker: Any) -> None:
+        def exit_soon(*signal_and_frame: Any) -> None:
+            worker.wsgi.extensions["reaas"].waiting_room.close()
+            worker.handle_exit(*signal_and_frame)
+
+        signal.signal(signal.SIGTERM, exit_soon)
+
+    options = {
+        "bind": f"fd://{listener.detach()}",
+        "workers": settings.api_processes,
+        "worker_class": "gthread",
+        "threads": settings.api_threads,
+        "keepalive": 75,  # longer than clients and load balancers keep an idle connection
+        "timeout": 120,
+        "graceful_timeout": int(settings.shutdown_seconds + 0.5) or 1,
+        "control_socket_disable": True,
+        "loglevel": "warning",
+        "post_worker_init": empty_the_waiting_room_on_exit,
+    }
+
+    class Server(BaseApplication):
+        def load_config(self) -> None:
+            for name, value in options.items():
+                self.cfg.set(name, value)
+
+        def load(self) -> Any:
+            return create_app(settings)
+
+    Server().run()

@@ -1,0 +1,116 @@
+"""The one Celery task: lease a chunk, answer it, and store the answers."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import structlog
+from celery import Celery, Task, shared_task
+from celery.worker import state
+from celery.worker.request import Request
+
+from db import leases, lifecycle
+from db.database import OUTAGES, Database
+from models.encoder import OPTIONAL_METHODS, installed_optional_methods
+from reaas.errors import ReaasError
+from tasks.answers import answer
+from tasks.config import Config
+from tasks.lease import LeaseLost, keeping_lease
+from tasks.queue import RUN_CHUNK, wake
+
+RETRY_PAUSE = 0.5
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Workplace:
+    config: Config
+    database: Database
+    missing_methods: tuple[str, ...]
+
+
+@cache
+def workplace(app: Celery) -> Workplace:
+    """What each process of a worker builds once, from the Celery app's configuration."""
+    config = Config(**app.conf.reaas)
+    missing = sorted(OPTIONAL_METHODS.keys() - installed_optional_methods())
+    return Workplace(config, Database(config.database_url), tuple(missing))
+
+
+class WatchedRequest(Request):
+    """Lives in the worker's parent, which sees a child die or overrun before its lease ends."""
+
+    def on_timeout(self, soft: bool, timeout: float) -> None:
+        super().on_timeout(soft, timeout)
+        self._give_back()
+
+    def on_failure(self, *args: Any, **kwargs: Any) -> None:
+        super().on_failure(*args, **kwargs)
+        self._give_back()
+
+    def _give_back(self) -> None:
+        stopping = state.should_stop is not None or state.should_terminate is not None
+        give_back_held(self.app, leases.BLAMELESS if stopping else leases.CRASHED, lease=self.id)
+
+
+def give_back_held(app: Celery, blame: int, **holder: str) -> None:
+    try:
+        with workplace(app).database.writing() as connection:
+            held = leases.leased_chunks(connection, **holder)
+            for chunk in held:
+                leases.give_back(connection, chunk, blame)
+    except OUTAGES as error:
+        log.warning("database unreachable; the leases will expire", error=str(error))
+        return
+    for chunk in held:
+        log.warning("chunk given back", job_id=chunk.job_id, start=chunk.start, blame=blame)
+        wake(app, chunk.queue)
+
+
+@shared_task(name=RUN_CHUNK, bind=True, Request=WatchedRequest)
+def run_next_chunk(task: Task, queue: str) -> None:
+    """The task's id is the lease, so that the parent can tell which chunk a dead child held."""
+    place, request = workplace(task.app), task.request
+    try:
+        with place.database.writing() as connection:
+            terms = request.hostname, request.id, place.config.lease_seconds
+            claim = leases.claim_chunk(connection, queue, *terms, place.missing_methods)
+        if claim is not None:
+            if claim.more_waiting:
+                wake(task.app, queue)
+            _run(place, claim, task.app.conf.reaas_device)
+    except OUTAGES as error:
+        log.warning("database unreachable", error=str(error))
+        give_back_held(task.app, leases.BLAMELESS, lease=request.id)
+
+
+def _run(place: Workplace, claim: leases.Claim, device: str) -> None:
+    chunk, config = claim.chunk, place.config
+    about = log.bind(job_id=chunk.job_id, start=chunk.start, stop=chunk.stop)
+    with keeping_lease(place.database, chunk, config.lease_seconds) as checkpoint:
+        try:
+            part, seconds = answer(place.database, claim, device, config.reader_limits, checkpoint)
+        except LeaseLost:
+            about.info("chunk abandoned")
+        except ReaasError as error:  # a cause that another try would meet again
+            about.error("chunk failed", error=str(error))
+            _persist(place, leases.fail_chunk, chunk, str(error))
+        else:
+            counted = _persist(place, lifecycle.finish_chunk, chunk, part, seconds)
+            about.info("chunk finished", seconds=round(seconds, 4), counted=counted)
+
+
+def _persist(place: Workplace, change: Callable[..., Any], *arguments: Any) -> Any:
+    """Outlast a short outage rather than lose work done. The fence makes a repeat harmless."""
+    deadline = time.monotonic() + place.config.lease_seconds
+    while True:
+        try:
+            with place.database.writing() as connection:
+                return change(connection, *arguments)
+        except OUTAGES:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(RETRY_PAUSE)

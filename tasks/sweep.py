@@ -1,0 +1,35 @@
+"""Repairs that need only SQL: expired leases, sleeping workers, expired data."""
+
+import structlog
+from celery import Celery
+
+from db import leases, retention
+from db.database import Database
+from tasks.queue import QUEUES, wake
+
+log = structlog.get_logger()
+
+
+def free_expired_leases(database: Database, blame: int) -> None:
+    with database.reading() as connection:
+        expired = leases.expired_chunks(connection)
+    for chunk in expired:
+        with database.writing() as connection:
+            leases.give_back(connection, chunk, blame)
+        log.warning("lease expired", job_id=chunk.job_id, start=chunk.start, worker=chunk.worker)
+
+
+def wake_workers(database: Database, celery: Celery) -> None:
+    with database.reading() as connection:
+        waiting = [queue for queue in QUEUES if leases.has_waiting(connection, queue)]
+    for queue in waiting:
+        wake(celery, queue, unless_waiting=1)
+
+
+def remove_expired(database: Database) -> bool:
+    """Take one small step of each kind, and say whether more may be left."""
+    worked = []
+    for remove in (retention.remove_jobs, retention.remove_uploads, retention.remove_logs):
+        with database.writing() as connection:
+            worked.append(remove(connection))
+    return any(worked)

@@ -1,0 +1,141 @@
+"""Delivering the outbox's events, signed as in Standard Webhooks."""
+
+import asyncio
+import ssl
+import threading
+from collections.abc import Sequence
+from functools import cache
+
+import httpx
+import structlog
+from sqlalchemy import Row
+from standardwebhooks.webhooks import Webhook
+
+from db import webhooks
+from db.database import OUTAGES, Database, now
+from tasks.config import Config
+from tasks.destinations import (
+    DestinationError,
+    Resolver,
+    checked_addresses,
+    parse_url,
+    resolve_host,
+)
+
+THREADS_AN_ACCOUNT, THREADS = 4, 256
+
+log = structlog.get_logger()
+
+
+class Courier:
+    """Gives each account a few threads of its own, so that a slow receiver delays nobody else."""
+
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config = database, config
+        self._threads: dict[threading.Thread, int] = {}
+        self.stopping = threading.Event()
+
+    def dispatch(self) -> None:
+        self._threads = {t: account for t, account in self._threads.items() if t.is_alive()}
+        with self._database.reading() as connection:
+            due = webhooks.accounts_with_due_events(connection)
+        for account in due:
+            busy = list(self._threads.values())
+            if busy.count(account) < THREADS_AN_ACCOUNT and len(busy) < THREADS:
+                thread = threading.Thread(target=self._drain, args=(account,), daemon=True)
+                self._threads[thread] = account
+                thread.start()
+
+    def is_busy(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
+    def _drain(self, account_id: int) -> None:
+        try:
+            while not self.stopping.is_set() and self._deliver_next(account_id):
+                pass
+        except OUTAGES as error:
+            log.warning("database unreachable; the event will fall due again", error=str(error))
+
+    def _deliver_next(self, account_id: int) -> bool:
+        config = self._config
+        with self._database.writing() as connection:
+            held_for = config.webhook_timeout_seconds + config.lease_seconds
+            event = webhooks.claim_event(connection, account_id, held_for)
+            if event is None:
+                return False
+            secrets = webhooks.signing_secrets(connection, account_id)
+        status, error = attempt(event.url, event.body, signed_headers(event, secrets), config)
+        with self._database.writing() as connection:
+            webhooks.record_attempt(connection, event, status, error, config.webhook_retry_seconds)
+        log.info("webhook", delivery=event.id, job_id=event.job_id, status=status, error=error)
+        return True
+
+
+def signed_headers(event: Row, secrets: Sequence[str]) -> dict[str, str]:
+    moment = now()
+    signatures = [Webhook(secret).sign(event.id, moment, event.body) for secret in secrets]
+    return {
+        "content-type": "application/json",
+        "user-agent": "REaaS-webhooks",
+        "webhook-id": event.id,
+        "webhook-timestamp": str(int(moment.timestamp())),
+        "webhook-signature": " ".join(signatures),
+    }
+
+
+def attempt(
+    target: str,
+    body: str,
+    headers: dict[str, str],
+    config: Config,
+    resolve: Resolver = resolve_host,
+    transport: httpx.AsyncBaseTransport | None = None,
+) -> tuple[int | None, str | None]:
+    """Post once. Return the receiver's status, and an error unless that was 2xx."""
+    seconds = config.webhook_timeout_seconds
+    try:
+        url = parse_url(target)
+        addresses = checked_addresses(url, config.webhook_allow, resolve)
+        post = _post(url, addresses, body, headers, seconds, transport)
+        # httpx's timeouts are for each read, so a receiver that drips needs this deadline.
+        status = asyncio.run(asyncio.wait_for(post, seconds))
+    except TimeoutError:
+        return None, f"no answer within {seconds:g} s"
+    except (DestinationError, OSError, httpx.HTTPError) as error:
+        return None, str(error)[:200] or type(error).__name__
+    return status, None if 200 <= status < 300 else f"the receiver answered {status}"
+
+
+async def _post(
+    url: httpx.URL,
+    addresses: list[str],
+    body: str,
+    headers: dict[str, str],
+    seconds: float,
+    transport: httpx.AsyncBaseTransport | None,
+) -> int:
+    """Connect to an address that was checked, never to the name, which might resolve anew."""
+    async with httpx.AsyncClient(
+        transport=transport,
+        verify=_tls(),
+        trust_env=False,
+        timeout=httpx.Timeout(None, connect=seconds / len(addresses)),
+    ) as client:
+        for address in addresses:
+            try:
+                async with client.stream(
+                    "POST",
+                    url.copy_with(host=address),
+                    content=body,
+                    headers={**headers, "host": url.netloc.decode("ascii")},
+                    extensions={"sni_hostname": url.raw_host.decode("ascii")},
+                ) as response:
+                    return response.status_code
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                failure = error
+    raise failure
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()

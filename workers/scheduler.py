@@ -1,0 +1,71 @@
+"""The scheduler: plain loops over SQL, so that it works when the broker does not."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from db import leases
+from db.database import OUTAGES, Database
+from tasks import sweep
+from tasks.config import Config
+from tasks.queue import create_celery
+from tasks.webhooks import Courier
+
+TICK_SECONDS = 0.5
+REMOVAL_SECONDS = 5
+BREATH_SECONDS = 0.1  # between steps of a long removal, for SQLite's other writers
+
+log = structlog.get_logger()
+
+
+class Scheduler:
+    """Each duty has a thread, so that a hanging broker holds up no webhook. Two may run at once."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._database = Database(config.database_url)
+        self._celery = create_celery(config)
+        self._courier = Courier(self._database, config)
+        self._stopping = self._courier.stopping
+        self._healthy_since = time.monotonic()
+
+    def run(self) -> None:
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: self._stopping.set())
+        duties = [
+            (self._free_leases, TICK_SECONDS),
+            (lambda: sweep.wake_workers(self._database, self._celery), TICK_SECONDS),
+            (self._courier.dispatch, TICK_SECONDS),
+            (lambda: sweep.remove_expired(self._database), REMOVAL_SECONDS),
+        ]
+        threads = [threading.Thread(target=self._repeat, args=duty, daemon=True) for duty in duties]
+        for thread in threads:
+            thread.start()
+        log.info("scheduler started")
+        self._stopping.wait()
+        deadline = time.monotonic() + self._config.shutdown_seconds
+        while time.monotonic() < deadline and (
+            self._courier.is_busy() or any(thread.is_alive() for thread in threads)
+        ):
+            time.sleep(BREATH_SECONDS)
+        log.info("scheduler stopped")
+
+    def _repeat(self, duty: Callable[[], bool | None], pause: float) -> None:
+        while not self._stopping.is_set():
+            more = None
+            try:
+                more = duty()
+            except OUTAGES as error:
+                self._healthy_since = time.monotonic()
+                log.warning("database unreachable", error=str(error))
+            except Exception:
+                log.exception("a duty of the scheduler failed")
+            self._stopping.wait(BREATH_SECONDS if more else pause)
+
+    def _free_leases(self) -> None:
+        # A lease that ran out just after an outage or a restart says nothing about its chunk.
+        settled = time.monotonic() - self._healthy_since > 2 * self._config.lease_seconds
+        sweep.free_expired_leases(self._database, leases.LOST if settled else leases.BLAMELESS)
