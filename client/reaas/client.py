@@ -16,6 +16,7 @@ from reaas.jobs import Job, Piece, job_path
 from reaas.journal import Journal
 from reaas.progress import Progress
 from reaas.results import Results
+from reaas.schemas.synonyms import Synonyms
 from reaas.session import Session
 from reaas.transport import Transport
 
@@ -147,10 +148,8 @@ class Client:
         names = ", ".join(encoder.name for encoder in served) or "none"
         raise ReaasError(f"the service has no {wanted}; it has {names}")
 
-    def synonyms(self, text: str, *, encoder: str | None = None) -> Any:
+    def synonyms(self, text: str, *, encoder: str | None = None) -> Synonyms:
         """Return the words that a text encoder reads, each with its synonyms. Free of charge."""
-        from reaas.schemas.synonyms import Synonyms
-
         body = {"text": text, "encoder": encoder}
         return self.transport.fetch(Synonyms, "POST", "/v1/synonyms", json=body)
 

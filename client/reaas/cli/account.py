@@ -20,7 +20,7 @@ def encoders(as_json: AsJson = False) -> None:
     rows = [
         (
             encoder.name + " *" * encoder.default,
-            "x".join(map(str, encoder.input_shape or [encoder.modality])),
+            "x".join(map(str, encoder.input_shape or [])) or encoder.modality,
             encoder.dimension,
             ", ".join(name + "*" * (name == encoder.default_method) for name in encoder.methods),
             encoder.terms,

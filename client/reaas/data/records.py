@@ -70,7 +70,8 @@ def _parse_pixels(value: object, limits: Limits) -> RawInput:
 def read_json_lines(path: Path, limits: Limits, *, labelled: bool) -> Dataset:
     limits.check_bytes(path.stat().st_size)
     spans: list[tuple[int, int, int]] = []
-    ids, labels = [], []
+    ids: list[str | None] = []
+    labels = []
     modality: Modality | None = None
     for number, offset, line in _lines(path, limits):
         limits.check_count(len(spans) + 1)

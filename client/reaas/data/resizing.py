@@ -33,5 +33,6 @@ def _resize(raw: RawInput, side: int) -> RawInput:
     if pixels.dtype != np.uint8:
         pixels = pixels.astype(np.float32)
     planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
-    small = np.dstack([plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes])
+    smaller = (plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes)
+    small = np.dstack([np.asarray(plane) for plane in smaller])
     return small if small.dtype == np.uint8 else small.clip(0, 1)

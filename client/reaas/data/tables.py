@@ -33,7 +33,8 @@ def read_table(path: Path, limits: Limits) -> Dataset:
     csv.field_size_limit(max(csv.field_size_limit(), limits.max_line_bytes))
     header_line, separator, header = _find_header(path, limits)
     columns = _columns(header)
-    rows, places = [], []
+    rows: list[dict[str, str]] = []
+    places = []
     for number, row in _rows(path, header_line, separator, limits):
         if any(cell.strip() for cell in row[len(header) :]):
             raise DataError(

@@ -132,7 +132,8 @@ def _samples(
 def _marked(client: Client, encoder: schemas.Encoder, text: str) -> list[tuple[str, list[str]]]:
     """Cut the start of a text into pieces, each with the synonyms that may replace it."""
     words = client.synonyms(text, encoder=encoder.digest).data
-    pieces, done = [], 0
+    pieces: list[tuple[str, list[str]]] = []
+    done = 0
     for word in words[:_WORDS_SHOWN]:
         pieces += [(text[done : word.start], []), (text[word.start : word.end], word.synonyms)]
         done = word.end
