@@ -15,6 +15,7 @@ from models.text.synonyms import Substitutions
 from reaas.lexicon import LEXICON_TENSOR, Lexicon
 
 Rows = Sequence[int]
+Movement = tuple[np.ndarray, np.ndarray]
 LARGEST_WEIGHT = 1e6
 
 
@@ -56,27 +57,27 @@ class TextEncoder(ABC):
     def dimension(self) -> int: ...
 
     @abstractmethod
-    def encode(self, texts: Sequence[Rows]) -> Tensor:
+    def encode(self, texts: Sequence[Rows]) -> np.ndarray:
         """The features of each text, before they are rounded. Those of an empty text are 0."""
 
     @abstractmethod
-    def bound_movement(self, texts: Sequence[Rows]) -> list[tuple[Tensor, Tensor]]:
+    def bound_movement(self, texts: Sequence[Rows]) -> list[Movement]:
         """For each text, its features and how far r replacements can move them in L2.
 
         The bounds are for r from 1 to the number of replaceable words, and never decrease.
         """
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
-        return self.encode([self.lexicon.read(text).rows for text in texts]).float().numpy()
+        return self.encode([self.lexicon.read(text).rows for text in texts]).astype(np.float32)
 
     def certify(
         self, texts: Sequence[Rows], feature_radii: Sequence[float]
     ) -> list[TextCertificate]:
         movements = self.bound_movement(texts)
-        norms = np.array([float(features.norm()) for features, _ in movements])
+        norms = np.linalg.norm([features for features, _ in movements], axis=-1)
         allowed = after_rounding(np.array(feature_radii, np.float64), norms)
         return [
-            TextCertificate(int((bounds.numpy() < distance).sum()), len(bounds))
+            TextCertificate(int(np.count_nonzero(bounds < distance)), len(bounds))
             for (_, bounds), distance in zip(movements, allowed, strict=True)
         ]
 
@@ -85,12 +86,12 @@ class TextEncoder(ABC):
         return {**self.weights, LEXICON_TENSOR: lexicon}, {"architecture": self.architecture}
 
 
-def worst_totals(harm: Tensor) -> Tensor:
+def worst_totals(harm: np.ndarray) -> np.ndarray:
     """Row r - 1 sums the r largest of each column: the most that r positions can add to it."""
-    return harm.sort(dim=0, descending=True).values.cumsum(0)
+    return np.sort(harm, axis=0)[::-1].cumsum(axis=0)
 
 
-def box_radius(reach: Tensor) -> Tensor:
+def box_radius(reach: np.ndarray) -> np.ndarray:
     """Algorithm 2's distance, from how far each feature can rise and then how far each can fall."""
-    rise, fall = reach.chunk(2, -1)
-    return torch.maximum(rise, fall).norm(dim=-1)
+    dimension = reach.shape[1] // 2
+    return np.linalg.norm(np.maximum(reach[:, :dimension], reach[:, dimension:]), axis=1)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from models.encoder import EncoderError
-from models.text.encoder import Rows, TextEncoder, box_radius, worst_totals
+from models.text.encoder import Movement, Rows, TextEncoder, box_radius, worst_totals
 from models.text.lstm_bounds import Cell, Interval, linear_upper_bound, trace_intervals
 from models.text.synonyms import Substitutions, largest_by_owner
 
@@ -34,14 +35,14 @@ class LstmEncoder(TextEncoder):
     def dimension(self) -> int:
         return len(self.weights["output_weight"])
 
-    def encode(self, texts: Sequence[Rows]) -> Tensor:
+    def encode(self, texts: Sequence[Rows]) -> np.ndarray:
         features = self.vectors.new_zeros(len(texts), self.dimension)
         for group in _groups(texts):
             features[group] = self._mean(*padded([texts[each] for each in group]))
-        return features
+        return features.numpy()
 
-    def bound_movement(self, texts: Sequence[Rows]) -> list[tuple[Tensor, Tensor]]:
-        empty = self.vectors.new_zeros(self.dimension), self.vectors.new_zeros(0)
+    def bound_movement(self, texts: Sequence[Rows]) -> list[Movement]:
+        empty = np.zeros(self.dimension), np.zeros(0)
         bounds = {}
         for group in _groups(texts):
             bounds.update(zip(group, self._bound([texts[each] for each in group]), strict=True))
@@ -51,7 +52,7 @@ class LstmEncoder(TextEncoder):
         hidden = hidden_states(self.cell, self.vectors[rows])
         return (hidden * present[..., None]).sum(0) @ self.output_weight.T / present.sum(0)[:, None]
 
-    def _bound(self, texts: Sequence[Rows]) -> Iterator[tuple[Tensor, Tensor]]:
+    def _bound(self, texts: Sequence[Rows]) -> Iterator[Movement]:
         """Algorithm 2. Its linear bounds do not depend on r, so one pass replaces the search."""
         rows, present = padded(texts)
         features = self._mean(rows, present)
@@ -66,8 +67,9 @@ class LstmEncoder(TextEncoder):
         interval_reach = upper @ forms.clamp(min=0).T + lower @ forms.clamp(max=0).T - centres
         for column, text in enumerate(texts):
             harm = self._harm(rows[: len(text), column], slopes[:, column])
-            reach = torch.minimum(slack[column] + worst_totals(harm), interval_reach[column])
-            yield features[column], box_radius(reach.clamp(min=0))
+            reach = slack[column].numpy() + worst_totals(harm.numpy())
+            reach = np.minimum(reach, interval_reach[column].numpy()).clip(min=0)
+            yield features[column].numpy(), box_radius(reach)
 
     def _harm(self, rows: Tensor, slopes: Tensor) -> Tensor:
         """The most that replacing each replaceable word adds to each linear bound."""

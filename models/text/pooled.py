@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from models.text.encoder import Rows, TextEncoder, box_radius, worst_totals
+from models.text.encoder import Movement, Rows, TextEncoder, box_radius, worst_totals
 
 
 class PooledEncoder(TextEncoder):
@@ -19,28 +19,27 @@ class PooledEncoder(TextEncoder):
         super().__post_init__()
         moves = self.substitutions.moves(self.vectors)
         # For each word: its longest move, then each feature's largest rise, then its largest fall.
-        self._harm = self.substitutions.worst(
-            torch.cat([moves.norm(dim=1, keepdim=True), moves, -moves], 1)
-        )
-        self._replaceable = self.substitutions.counts > 0
+        harm = torch.cat([moves.norm(dim=1, keepdim=True), moves, -moves], 1)
+        # In NumPy, whose calls cost less: a sentence's arithmetic is little more than the calls.
+        self._harm = self.substitutions.worst(harm).numpy()
+        self._replaceable = self.substitutions.counts.numpy() > 0
+        self._vectors = self.vectors.numpy()
 
     @property
     def dimension(self) -> int:
         return self.vectors.shape[1]
 
-    def encode(self, texts: Sequence[Rows]) -> Tensor:
-        features = self.vectors.new_zeros(len(texts), self.dimension)
-        for position, rows in enumerate(texts):
-            features[position] = self._mean(torch.tensor(rows, dtype=torch.long))
-        return features
+    def encode(self, texts: Sequence[Rows]) -> np.ndarray:
+        means = [self._mean(np.array(rows, np.intp)) for rows in texts]
+        return np.reshape(means, (len(texts), self.dimension))
 
-    def bound_movement(self, texts: Sequence[Rows]) -> list[tuple[Tensor, Tensor]]:
-        return [self._bound(torch.tensor(rows, dtype=torch.long)) for rows in texts]
+    def bound_movement(self, texts: Sequence[Rows]) -> list[Movement]:
+        return [self._bound(np.array(rows, np.intp)) for rows in texts]
 
-    def _mean(self, rows: Tensor) -> Tensor:
-        return self.vectors[rows].sum(0) / max(len(rows), 1)
+    def _mean(self, rows: np.ndarray) -> np.ndarray:
+        return self._vectors[rows].sum(axis=0) / max(len(rows), 1)
 
-    def _bound(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _bound(self, rows: np.ndarray) -> Movement:
         totals = worst_totals(self._harm[rows[self._replaceable[rows]]]) / len(rows)
         # The box knows that a rise and a fall cancel; the lengths know that a move has one size.
-        return self._mean(rows), torch.minimum(totals[:, 0], box_radius(totals[:, 1:]))
+        return self._mean(rows), np.minimum(totals[:, 0], box_radius(totals[:, 1:]))

@@ -14,7 +14,7 @@ def run_features(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
     result = ChunkResult.blank(len(request.inputs), encoder.dimension)
     assert result.features is not None
     for block in _read_texts(encoder, request, result):
-        result.features[list(block)] = encoder.encode(list(block.values())).numpy()
+        result.features[list(block)] = encoder.encode(list(block.values()))
     return result
 
 
