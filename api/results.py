@@ -1,7 +1,8 @@
 """A job's results, by the page or streamed whole."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Literal
 
 from flask import Response
@@ -15,14 +16,14 @@ from db import jobs, results
 from db.database import Database
 from reaas.schemas import ResultPage
 
-FEATURES_A_PAGE = 1 << 19
+FEATURES_A_PAGE, BYTES_A_PAGE = 1 << 19, 16 << 20
 
 routes = keyed_routes("results", __name__)
 
 
 class ResultsQuery(Parameters):
     cursor: int = Field(0, ge=0, le=2**31 - 1, description="The `next` of the page before.")
-    limit: int = Field(1000, ge=1, le=10_000, description="A page of features may be shorter.")
+    limit: int = Field(1000, ge=1, le=10_000, description="A page of large results is shorter.")
     format: Literal["json", "npz", "csv", "jsonl"] = Field(
         "json", description="All but `json` stream every finished input."
     )
@@ -47,7 +48,7 @@ def get_results(path: ById, query: ResultsQuery) -> Response:
     with database.reading() as connection:
         ranges = results.finished_ranges(connection, job.id)
     write, media_type = exports.FORMATS[query.format]
-    count = sum(stop - start for start, stop in ranges)
+    count = sum(part.stop - part.start for part in ranges)
     response = Response(write(job, count, _parts(database, job, ranges)), mimetype=media_type)
     response.headers.set("Content-Disposition", "attachment", filename=f"{job.id}.{query.format}")
     return response
@@ -59,9 +60,12 @@ def read_page(job: Row, start: int, limit: int) -> ResultPage:
     database = parts().database
     with database.reading() as connection:
         ranges = results.finished_ranges(connection, job.id, start, limit + 1)
-    found = list(islice(exports.records(_parts(database, job, ranges), start), limit + 1))
-    cursor = str(found[limit]["index"]) if len(found) > limit else None
-    return ResultPage.model_validate({"data": found[:limit], "next": cursor})
+    fitting = 1 + bisect_left(list(accumulate(part.bytes for part in ranges)), BYTES_A_PAGE)
+    records = exports.records(_parts(database, job, ranges[:fitting]), start)
+    found = list(islice(records, limit))
+    has_more = bool(found) and found[-1]["index"] + 1 < ranges[-1].stop
+    cursor = str(found[-1]["index"] + 1) if has_more else None
+    return ResultPage.model_validate({"data": found, "next": cursor})
 
 
 def _parts(database: Database, job: Row, ranges: Sequence[Row]) -> Iterator[results.Part]:

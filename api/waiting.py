@@ -27,7 +27,6 @@ class WaitingRoom:
         self._seats = threads * 3 // 4
         self._seated: Counter[int] = Counter()
         self._lock = threading.Lock()
-        self._closed = False
 
     def wait(self, job: Row, seconds: float) -> Row:
         """The job once it ends or time is up, or at once if there is no seat."""
@@ -37,14 +36,14 @@ class WaitingRoom:
                 with self._database.reading() as connection:
                     job = get_job(connection, job.account_id, job.id)
                 waited = time.monotonic() - started
-                if job.finished_at or waited >= seconds or self._closed:
+                if job.finished_at or waited >= seconds or self._endings.closed:
                     break
                 ended.wait(min(self._endings.pause(waited), seconds - waited))
         return job
 
     def close(self) -> None:
         """Send everyone away with the job as it stands, so that the server can stop."""
-        self._closed = True
+        self._endings.close()
 
     @contextmanager
     def _seat(self, account_id: int) -> Iterator[bool]:

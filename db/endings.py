@@ -25,6 +25,7 @@ class Endings:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiters: dict[threading.Event, str] = {}
+        self.closed = False
         if database.is_postgres:
             threading.Thread(target=self._listen, name="endings", daemon=True).start()
 
@@ -37,6 +38,11 @@ class Endings:
         finally:
             del self._waiters[ended]
 
+    def close(self) -> None:
+        self.closed = True
+        for ended in self._waiters.copy():
+            ended.set()
+
     def pause(self, waited: float) -> float:
         """How long to wait before looking again. A notice can be lost, so never for ever."""
         return 1.0 if self._database.is_postgres else min(0.1, 0.005 + waited / 10)
@@ -44,13 +50,17 @@ class Endings:
     def _listen(self) -> None:
         import psycopg
 
-        while True:
+        while not self.closed:
             with suppress(psycopg.Error, *OUTAGES), self._database.reading() as connection:
                 driver: Any = connection.connection.driver_connection
                 connection.detach()
                 driver.execute(f"LISTEN {CHANNEL}")
-                for notice in driver.notifies():
-                    for ended, job_id in self._waiters.copy().items():
-                        if job_id == notice.payload:
-                            ended.set()
+                while not self.closed:
+                    for notice in driver.notifies(timeout=1):
+                        self._tell(notice.payload)
             time.sleep(1)
+
+    def _tell(self, ended_id: str) -> None:
+        for ended, job_id in self._waiters.copy().items():
+            if job_id == ended_id:
+                ended.set()

@@ -17,7 +17,6 @@ from db.blocks import Block
 from db.database import new_id, now
 from db.jobs import describe, find_repeat, get_job
 from db.tables import chunks, jobs
-from db.tables import results as result_rows
 from reaas.schemas import JOB_KINDS, Limits
 
 
@@ -59,7 +58,6 @@ class NewJob:
 
 _THIS_JOB = jobs.c.id == bindparam("job_id")
 _ADD_JOB, _ADD_CHUNKS = insert(jobs).returning(jobs), insert(chunks)
-_ADD_RESULTS = insert(result_rows)
 _LOCK = select(jobs).where(_THIS_JOB).with_for_update(key_share=True)
 _CHANGE = update(jobs).where(_THIS_JOB).returning(jobs)
 # A job that another transaction has locked is about to leave `queued` anyway.
@@ -150,9 +148,7 @@ def finish_chunk(connection: Connection, chunk: Row, part: results.Part, seconds
     done = sum(map(results.is_answered, part.entries))
     failed = sum("error" in entry for entry in part.entries)
     skipped = len(part.entries) - done - failed
-    features = None if part.features is None else part.features.astype("<f4").tobytes()
-    stored = {"start": chunk.start, "stop": chunk.stop, "entries": part.entries}
-    connection.execute(_ADD_RESULTS, {**stored, "job_id": job.id, "features": features})
+    results.store_part(connection, job.id, part)
     billed = seconds * done / (done + failed) if done else 0.0  # failed inputs cost nothing
     if done:
         usage.record_usage(connection, job, chunk.start, done, billed, now())

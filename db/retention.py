@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import Column, Connection, delete, exists, func, select, tuple_, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    delete,
+    exists,
+    func,
+    select,
+    tuple_,
+    update,
+)
 
 from db.database import now
 from db.tables import blocks, deliveries, jobs, results, uploads, workers
@@ -17,7 +27,7 @@ def remove_jobs(connection: Connection) -> bool:
     expired = select(jobs.c.id).where(jobs.c.expires_at <= now()).order_by(jobs.c.expires_at)
     ids = connection.scalars(expired.limit(ROWS_A_STEP).with_for_update(skip_locked=True)).all()
     if ids:
-        _remove(connection, ids, jobs.c.id, results.c.job_id, results.c.features)
+        _remove(connection, ids, jobs.c.id, results.c.job_id, results.c.bytes)
     return bool(ids)
 
 
@@ -30,7 +40,7 @@ def remove_uploads(connection: Connection) -> bool:
     # Look again under the lock: a job may have been accepted just before it was taken.
     close = update(uploads).where(uploads.c.id.in_(locked), unused).values(ready=False)
     ids = connection.scalars(close.returning(uploads.c.id)).all()
-    _remove(connection, ids, uploads.c.id, blocks.c.upload_id, blocks.c.content)
+    _remove(connection, ids, uploads.c.id, blocks.c.upload_id, func.length(blocks.c.content))
     return True
 
 
@@ -42,15 +52,15 @@ def remove_logs(connection: Connection) -> bool:
 
 
 def _remove(
-    connection: Connection, ids: Sequence[str], owner: Column, link: Column, content: Column
+    connection: Connection, ids: Sequence[str], owner: Column, link: Column, size: ColumnElement
 ) -> None:
     """Delete some of the owners' large rows, and then the owners that have none left."""
     start = link.table.c.start
-    parts = select(link, start, func.length(content)).where(link.in_(ids)).limit(ROWS_A_STEP)
+    parts = select(link, start, size).where(link.in_(ids)).limit(ROWS_A_STEP)
     chosen, total = [], 0
-    for owner_id, first, size in connection.execute(parts).all():
+    for owner_id, first, length in connection.execute(parts).all():
         chosen.append((owner_id, first))
-        total += size or 0
+        total += length
         if total >= BYTES_A_STEP:
             break
     connection.execute(delete(link.table).where(link.in_(ids), tuple_(link, start).in_(chosen)))

@@ -212,7 +212,8 @@ results = Table(
     Column("job_id", ForeignKey("jobs.id"), primary_key=True),
     Column("start", Integer, primary_key=True),
     required("stop", Integer),
-    required("entries", JSON),  # each input's id, and its values or error
+    required("bytes", Integer),
+    required("entries", Text),  # JSON: each input's id, and its values or error
     Column("features", LargeBinary),  # little-endian float32, a row an input
 )
 

@@ -81,13 +81,13 @@ def run_next_chunk(task: Task, queue: str) -> None:
         if claim is not None:
             if claim.more_waiting:
                 wake(task.app, queue)
-            _run(place, claim, task.app.conf.reaas_device)
+            run_claim(place, claim, task.app.conf.reaas_device)
     except OUTAGES as error:
         log.warning("database unreachable", error=str(error))
         give_back_held(task.app, leases.BLAMELESS, lease=request.id)
 
 
-def _run(place: Workplace, claim: leases.Claim, device: str) -> None:
+def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:
     chunk, config = claim.chunk, place.config
     about = log.bind(job_id=chunk.job_id, start=chunk.start, stop=chunk.stop)
     with keeping_lease(place.database, chunk, config.lease_seconds) as checkpoint:

@@ -52,7 +52,7 @@ def _stop_with_parent():
 class Server:
     """Start a server from the main thread: it is told to stop when its starting thread ends."""
 
-    user = None
+    user, hurry = None, signal.SIGINT
 
     def __init__(self):
         self.port = free_port()
@@ -64,7 +64,7 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self.stop(self.hurry)
         shutil.rmtree(self.folder)
 
     def start(self):
@@ -107,6 +107,8 @@ class Redis(Server):
 
 class Postgres(Server):
     """SIGINT is its fast shutdown, and SIGQUIT a crash that it recovers from at the next start."""
+
+    hurry = signal.SIGQUIT
 
     def __init__(self):
         super().__init__()

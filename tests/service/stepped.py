@@ -1,0 +1,104 @@
+"""The real API, database and runners in one process, with chunks run only when a test says so."""
+
+import io
+import secrets
+from datetime import timedelta
+
+import httpx
+import numpy as np
+from sqlalchemy import update
+
+from api.app import create_app
+from db import leases
+from db.database import now
+from tasks import sweep
+from tasks.chunks import Workplace, run_claim
+from tasks.queue import QUEUES
+from tests.support.tiny import npz_bytes, png_input, random_images
+
+
+class SteppedService:
+    def __init__(self, stack):
+        self.stack, self.database, self.rows = stack, stack.database, stack.rows
+        self.app = create_app(stack.settings)
+        self.parts = self.app.extensions["reaas"]
+
+    def close(self):
+        self.parts.waiting_room.close()
+        self.parts.celery.close()
+        self.parts.database.close()
+        self.stack.close()
+
+    def http(self, account, admin=False):
+        return self.stack.http(account, admin, transport=httpx.WSGITransport(self.app))
+
+    def claim(self, queues=QUEUES, seconds=30, missing=()):
+        for queue in queues:
+            with self.database.writing() as connection:
+                lease = secrets.token_hex(4)
+                if claim := leases.claim_chunk(connection, queue, "w", lease, seconds, missing):
+                    return claim
+        return None
+
+    def run(self, claim):
+        run_claim(Workplace(self.stack.settings, self.database, ()), claim, "cpu")
+
+    def work(self):
+        while claim := self.claim():
+            self.run(claim)
+
+    def sweep(self):
+        while sweep.remove_expired(self.database):
+            pass
+
+    def change(self, function, *arguments, **options):
+        with self.database.writing() as connection:
+            return function(connection, *arguments, **options)
+
+    def backdate(self, column):
+        """Move a column of times, in every row that has one, to a second ago."""
+        past = update(column.table).where(column.is_not(None))
+        with self.database.writing() as connection:
+            connection.execute(past.values({column: now() - timedelta(seconds=1)}))
+
+    def count(self, table):
+        return self.rows(f"SELECT count(*) FROM {table}")[0][0]
+
+
+def inputs(count, seed=0):
+    return [png_input(image) for image in random_images(count, seed)]
+
+
+def submit(http, route="features", key=None, **body):
+    response = http.post(f"/v1/{route}", json=body, headers={"Idempotency-Key": key} if key else {})
+    assert response.status_code == 202, response.text
+    return response.json()["id"]
+
+
+def upload(http, images, **arrays):
+    response = http.post("/v1/uploads", content=npz_bytes(images, **arrays))
+    assert response.status_code == 201, response.text
+    return response.json()["id"]
+
+
+def job(http, job_id):
+    return http.get(f"/v1/jobs/{job_id}").raise_for_status().json()
+
+
+def results(http, job_id):
+    return http.get(f"/v1/jobs/{job_id}/results").raise_for_status().json()["data"]
+
+
+def arrays(http, job_id):
+    return np.load(io.BytesIO(http.get(f"/v1/jobs/{job_id}/results?format=npz").content))
+
+
+def quota(http, unit="queries"):
+    return http.get("/v1/account").json()["quotas"][unit]
+
+
+def refusal(response, status, code):
+    """Check that this is the expected problem document, and return its detail."""
+    assert (response.status_code, response.json().get("code")) == (status, code), response.text
+    assert response.headers["Content-Type"] == "application/problem+json"
+    return response.json()["detail"]

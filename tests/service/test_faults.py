@@ -1,0 +1,18 @@
+"""One fault of each kind, on real processes. benchmarks/service_faults.py inflicts hundreds."""
+
+from tests.support.faults import SETTINGS, run_faults
+from tests.support.stack import Stack
+
+
+def test_no_fault_loses_a_job_changes_a_result_or_bills_twice(servers, tiny, tmp_path):
+    if servers:
+        servers[1].flush()
+    stack = Stack(tmp_path, *servers, **SETTINGS)
+    try:
+        stack.add_encoder("tiny", tiny)
+        stack.start("api", "scheduler", "quick", "search")
+        outcome = run_faults(stack)
+    finally:
+        stack.close()
+    assert len(outcome["faults"]) == (9 if servers else 6)
+    assert outcome["leases expired"] + outcome["chunks given back"] > 0
