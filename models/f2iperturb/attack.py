@@ -11,7 +11,7 @@ _CHECKS = 8
 
 
 def attack_radii(queries: Queries) -> np.ndarray:
-    """L2 sizes in the client's pixels, unclipped like the certificate; infinite where none is found.
+    """L2 sizes in the client's pixels, unclipped like the certificate; infinite if not found.
 
     A step d of the network's size stands for a change to the image no longer than d.
     """

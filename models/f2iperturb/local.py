@@ -14,9 +14,9 @@ from models.f2iperturb.tuning import Tuner
 from models.image import ImageEncoder
 
 _ROUNDS = 6
-_FIRST_STEPS, _LATER_STEPS, _GLOBAL_STEPS = 30, 20, 60
+_STEPS, _FINAL_STEPS = 25, 60
 # A trial radius within this log-ratio of what it earned is near enough to extrapolate from.
-_NEAR = 0.3
+_NEAR = 0.15
 
 
 def local_radii(queries: Queries) -> Certified:
@@ -37,7 +37,7 @@ def global_constant(encoder: ImageEncoder) -> float:
         return SmallGain(graph, {value: Slopes(it, it) for value, it in halves.items()}, half)
 
     relus = encoder.lowered(torch.float64).origins
-    multipliers = Tuner(encoder).tune(test(torch.float32), _GLOBAL_STEPS)
+    multipliers = Tuner(encoder).tune(test(torch.float32), _FINAL_STEPS)
     gain = test(torch.float64).proven_gain(multipliers)
     return 1 / gain if gain > 0 else math.inf
 
@@ -45,20 +45,20 @@ def global_constant(encoder: ImageEncoder) -> float:
 def _radius(query: Queries, start: float) -> float:
     """Look for the radius that earns itself, then prove it once."""
     budget, tuner = float(query.budgets[0]), Tuner(query.encoder, query.front.norm)
-    trial, slope, last = math.log(np.clip(1.3 * start, 1e-12, LARGEST)), 1.25, None
+    trial, slope, last = math.log(np.clip(1.15 * start, 1e-12, LARGEST)), 1.3, None
     for _ in range(_ROUNDS):
         slopes = local_slopes(query, math.exp(trial), torch.float32)
-        steps = _LATER_STEPS if last else _FIRST_STEPS
-        multipliers = tuner.tune(_test(query, slopes, torch.float32), steps)
+        multipliers = tuner.tune(_test(query, slopes, torch.float32), _STEPS)
         spare = float(multipliers.log_g) + math.log(budget) - trial
-        if last:
+        if last and trial != last[0]:
             slope = float(np.clip((last[1] - spare) / (trial - last[0]), 1, 3))
-        last, trial = (trial, spare), trial + spare / slope
+        last, trial = (trial, spare), min(trial + spare / slope, math.log(LARGEST))
         if abs(spare) < _NEAR:
             break
-    radius = min(math.exp(trial), LARGEST)
+    # Too large a radius costs only a little gain, where too small a one is lost in full.
+    radius = math.exp(trial + abs(spare) / 4)
     slopes = local_slopes(query, radius, torch.float64)
-    multipliers = tuner.tune(_test(query, slopes, torch.float32), _LATER_STEPS)
+    multipliers = tuner.tune(_test(query, slopes, torch.float32), _FINAL_STEPS)
     # The slopes hold only within the radius that they were found for.
     return min(radius, _test(query, slopes, torch.float64).proven_gain(multipliers) * budget)
 

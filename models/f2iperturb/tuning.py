@@ -14,6 +14,8 @@ from models.image import ImageEncoder
 # The norm that the proof's own slack turns into 1.
 _TARGET = math.sqrt(1 - EPS)
 _PROBES = 4
+_NOISE = 0.3
+_RATE = 0.2
 _WARM_UP = 3
 _LOG_LIMIT = 60
 
@@ -36,13 +38,16 @@ class Tuner:
                 probes,
             )
         )
+        self.noise = self.probes = F.normalize(self.probes)
 
     def tune(self, test: SmallGain, steps: int) -> Multipliers:
         inputs, outputs = test.graph.sizes[0], test.graph.sizes[-1]
         sent = received = torch.zeros_like(self.log_t)
         for step in range(steps):
             t, g = self.log_t.exp(), self.log_g.exp()
-            left = F.normalize(test.apply(self.probes, t, g), eps=1e-30)
+            # Fresh noise lets a singular vector that has since grown be found.
+            probes = self.probes + _NOISE * self.noise.roll(7919 * (step + 1), dims=1)
+            left = F.normalize(test.apply(probes, t, g), eps=1e-30)
             right = test.transpose(left, t, g).nan_to_num(0, 0, 0)
             norms = right.norm(dim=1, keepdim=True).clamp(1e-15, 1e15)
             right /= norms
@@ -57,7 +62,7 @@ class Tuner:
             balance = ((received - sent) / (total + total.mean())).nan_to_num(0)
             # Dividing the k-th layer's multipliers by s^k divides every block of M by s or more.
             excess = 0.2 * (norms.max() / _TARGET).log().clamp(-2, 2)
-            log_t = self.log_t + 0.2 * (1 - step / steps) * balance - excess * self.depths
+            log_t = self.log_t + _RATE * (1 - step / steps) * balance - excess * self.depths
             log_g = self.log_g - excess * (len(test.sizes) + 1)
             self.log_t, self.log_g = (it.clamp(-_LOG_LIMIT, _LOG_LIMIT) for it in (log_t, log_g))
         return Multipliers(self.log_t, self.log_g)

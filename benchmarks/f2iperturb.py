@@ -1,0 +1,167 @@
+"""Our methods beside auto_LiRPA's Algorithm 1: `python -m benchmarks.f2iperturb PART ...`.
+
+reference   the twelve queries of ../shared/encoders/f2i-reference.csv, and `lipschitz` on
+            10,000 images through the service
+others      three queries on each of four more networks
+bundled     the default encoder's certified radius as a share of the attacked one
+
+Times are CPU seconds on one thread, but wall seconds through the service.
+"""
+
+import argparse
+import csv
+import resource
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import torch
+
+import reaas
+from benchmarks.client_runs import print_row
+from models import load_encoder
+from models.bundled import bundled_encoders
+from models.f2iperturb import Queries, attack_radii, f2iperturb
+from models.f2iperturb.lirpa import algorithm_1
+from models.f2iperturb.lirpa_import import import_auto_lirpa
+from models.registration import prepare_encoder
+from tests.support.shared import SHARED, unpack
+from tests.support.stack import running_stack
+
+OURS = ("crown", "local", "lipschitz")
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.225,)}
+OTHERS = {
+    "vnn-cifar_base_kw": IMAGENET,
+    "vnn-resnet_2b": {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)},
+    "vnn-mnist-net_256x2": {},
+    "rvcl-cifar10-base-adv4": IMAGENET,
+}
+
+
+def main():
+    parts = {"reference": reference, "others": others, "bundled": bundled}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=parts)
+    torch.set_num_threads(1)
+    for part in parser.parse_args().parts:
+        parts[part]()
+
+
+def reference():
+    with (SHARED / "encoders" / "f2i-reference.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    cases = [
+        (row["encoder"], int(row["cifar10_test_index"]), float(row["feature_radius"]))
+        for row in rows
+    ]
+    seconds = compare(cases, [float(row["attack_radius"]) for row in rows])
+    served = seconds_through_the_service("table13-lipschitz")
+    print(
+        f"\n`lipschitz` through the service: {served * 1e6:.0f} us an input over 10,000 images, "
+        f"upload included, {seconds / served:,.0f} times faster than auto_LiRPA"
+    )
+
+
+def others():
+    """Feature radii are chosen so that the attack succeeds near 0.25, 0.5 and 1."""
+    cases = []
+    for name in OTHERS:
+        for index, target in enumerate((0.25, 0.5, 1.0)):
+            feature_radius = 1.0
+            for _ in range(3):
+                feature_radius *= target / attack_radii(query(name, index, feature_radius))[0]
+            cases.append((name, index, float(f"{feature_radius:.3g}")))
+    compare(cases, [attack_radii(query(*case))[0] for case in cases])
+
+
+def bundled():
+    name, path = bundled_encoders()[0]
+    encoder, pixels = load_encoder(prepare_encoder(path).content), images("cifar10")[:100]
+    for feature_radius in (0.1, 0.3, 1.0):
+        queries = Queries(encoder, pixels, np.full(len(pixels), feature_radius))
+        shares = f2iperturb(queries, "lipschitz").radii / attack_radii(queries)
+        low, middle, high = np.percentile(shares, [0, 50, 100])
+        print(f"{name}, feature radius {feature_radius}: {middle:.1%} ({low:.1%} to {high:.1%})")
+
+
+def compare(cases, attacked):
+    """Print every query, then each network's ratios. Gives auto_LiRPA's mean seconds."""
+    found = {}
+    for method in (*OURS, "auto_LiRPA"):
+        if method == "auto_LiRPA":
+            print(f"Peak memory so far, with our methods only: {peak_megabytes()} MB\n")
+            import_auto_lirpa()
+        found[method] = np.array([timed(method, query(*case)) for case in cases])
+    theirs = found.pop("auto_LiRPA")
+    header("Encoder", "Image", "Feature radius", "auto_LiRPA", *OURS, "Attack")
+    for i, case in enumerate(cases):
+        cells = (f"{it[i, 0]:.4f} ({it[i, 1]:.2g} s)" for it in (theirs, *found.values()))
+        print_row(*case, *cells, f"{attacked[i]:.3f}")
+    print()
+    header("Encoder", "Method", "Radius, times", "Least", "Most", "Faster, times", "Of the attack")
+    names = np.array([name for name, *_ in cases])
+    for name in [*dict.fromkeys(names), "all"]:
+        chosen = (names == name) | (name == "all")
+        for method, ours in found.items():
+            gains = ours[chosen, 0] / theirs[chosen, 0]
+            shares = ours[chosen, 0] / np.array(attacked)[chosen]
+            assert shares.max() < 1, "a certificate reaches an attack"
+            ratios = (f"{it:.3g}" for it in (geometric_mean(gains), gains.min(), gains.max()))
+            faster = theirs[chosen, 1].sum() / ours[chosen, 1].sum()
+            print_row(name, method, *ratios, f"{faster:,.1f}", f"{geometric_mean(shares):.0%}")
+    print(f"\nPeak memory with auto_LiRPA: {peak_megabytes()} MB", flush=True)
+    return theirs[:, 1].mean()
+
+
+def timed(method, queries):
+    started = time.process_time()
+    radii = f2iperturb(queries, method).radii if method in OURS else algorithm_1(queries)
+    return radii[0], time.process_time() - started
+
+
+def seconds_through_the_service(name):
+    pixels, encoders = images("cifar10"), {name: SHARED / "encoders" / f"{name}.onnx"}
+    with (
+        tempfile.TemporaryDirectory() as home,
+        running_stack(Path(home), encoders=encoders) as stack,
+    ):
+        client = reaas.Client(stack.url, stack.key("benchmark"))
+        client.f2iperturb(pixels[:1], [1.0], method="lipschitz")  # the worker loads torch
+        started = time.perf_counter()
+        client.f2iperturb(pixels, np.full(len(pixels), 6.0), method="lipschitz")
+        return (time.perf_counter() - started) / len(pixels)
+
+
+def query(name, index, feature_radius):
+    pixels = images("mnist" if "mnist" in name else "cifar10")[[index]]
+    return Queries(registered(name), pixels, np.array([feature_radius]))
+
+
+@cache
+def registered(name):
+    path = SHARED / "encoders" / f"{name}.onnx"
+    return load_encoder(prepare_encoder(path, **OTHERS.get(name, {})).content)
+
+
+@cache
+def images(name):
+    pixels = np.load(unpack(f"{name}-test"))["images"]
+    return pixels.reshape(*pixels.shape[:3], -1)
+
+
+def header(*names):
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+if __name__ == "__main__":
+    main()

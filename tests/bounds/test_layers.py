@@ -1,0 +1,116 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+
+from reaas.bounds import (
+    Add,
+    AffineLayer,
+    Conv,
+    Graph,
+    MaxMin,
+    MaxPool,
+    Node,
+    ReLU,
+    Shift,
+    spectral_norm,
+)
+from reaas.bounds.lowering import lower
+from reaas.bounds.storage import LAYERS
+from tests.bounds.random_graphs import GraphMaker, climb, jacobian, random_graph, seeds
+
+
+def test_the_random_graphs_use_every_layer():
+    used = {type(node.layer) for seed in range(40) for node in random_graph(seed).nodes}
+    assert used == set(LAYERS.values())
+
+
+@given(seeds)
+@settings(max_examples=30)
+def test_an_affine_layer_has_its_matrix_s_transpose_and_at_least_its_norm(seed):
+    graph = random_graph(seed)
+    for value, (layer, (source, *_)) in graph.numbered():
+        if isinstance(layer, AffineLayer):
+            shape = graph.shapes[source]
+            matrix = jacobian(layer.forward, shape)
+            adjoint = jacobian(lambda y, a=layer, s=shape: a.transpose(y, s), graph.shapes[value])
+            torch.testing.assert_close(jacobian(layer.linear, shape), matrix)
+            torch.testing.assert_close(adjoint, matrix.T)
+            assert layer.norm(shape) >= torch.linalg.matrix_norm(matrix, 2) * (1 - 1e-14)
+
+
+@given(seeds)
+def test_a_convolution_agrees_with_torch_s_and_its_norm_covers_its_matrix(seed):
+    maker = GraphMaker(seed, (4, 5, 6))
+    maker.conv()
+    conv, x = maker.nodes[0].layer, maker.tensor(2, 4, 5, 6)
+    top, left, bottom, right = conv.padding
+    padded = F.pad(x, (left, right, top, bottom))
+    expected = F.conv2d(padded, conv.weight, conv.bias, conv.stride, 0, conv.dilation, conv.groups)
+    torch.testing.assert_close(conv.forward(x), expected)
+    exact = torch.linalg.matrix_norm(jacobian(conv.forward, (4, 5, 6)), 2)
+    assert exact <= conv.norm((4, 5, 6))
+
+
+def test_a_kernel_of_ones_has_norm_nine_and_not_three():
+    assert Conv(torch.ones(1, 1, 3, 3), padding=1).norm((1, 32, 32)) == pytest.approx(9)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-200, 1, 1e200])
+def test_a_spectral_norm_survives_any_scale(scale):
+    matrix = torch.tensor([[3.0, 0.0], [4.0, 0.0]], dtype=torch.float64) * scale
+    assert 5 * scale <= spectral_norm(matrix) <= 5 * scale * (1 + 1e-9)
+
+
+def test_a_matrix_with_nan_has_no_finite_norm():
+    assert spectral_norm(torch.tensor([[torch.nan, 1.0]])) == torch.inf
+
+
+def test_overlapping_max_pooling_stretches_as_far_as_its_constant_says():
+    pool, spike = MaxPool(3, 2), torch.zeros(1, 1, 5, 5)
+    spike[0, 0, 2, 2] = 1
+    assert pool.forward(spike).norm() == pool.norm((1, 5, 5)) == 2
+
+
+@pytest.mark.parametrize("with_gradient", [False, True])
+def test_max_min_gives_the_maxima_and_then_the_minima(with_gradient):
+    x = torch.tensor([[1.0, 5.0, 3.0, 2.0]], requires_grad=with_gradient)
+    assert MaxMin().forward(x).tolist() == [[3, 5, 1, 2]]
+
+
+def test_shift_rolls_each_group_of_channels_its_own_way():
+    x = torch.arange(12.0).view(1, 2, 2, 3)
+    moved = Shift(((0, 1), (1, 0))).forward(x)
+    assert moved.tolist() == [[[[2, 0, 1], [5, 3, 4]], [[9, 10, 11], [6, 7, 8]]]]
+
+
+@pytest.mark.parametrize("node", [Node(ReLU(), (1,)), Node(ReLU(), (-1,)), Node(Add(), (0,))])
+def test_a_node_may_read_only_earlier_values_and_as_many_as_its_layer_takes(node):
+    with pytest.raises(ValueError, match="wrong inputs"):
+        Graph((2,), (node,))
+
+
+@given(seeds)
+@settings(max_examples=40)
+def test_lowering_keeps_the_function_and_bounds_each_relu_s_input(seed):
+    maker = GraphMaker(seed)
+    graph = maker.network()
+    lowered, x = lower(graph, "cpu", torch.float64), maker.tensor(8, *graph.input_shape)
+    original, rewritten = graph.values(x), lowered.graph.values(x)
+    torch.testing.assert_close(rewritten[-1], original[-1])
+    for relu, (origin, stretch) in lowered.origins.items():
+        (source,) = lowered.graph.nodes[relu - 1].inputs
+        moved, allowed = (
+            it.diff(dim=0).flatten(1).norm(dim=1) for it in (rewritten[source], original[origin])
+        )
+        assert (moved <= stretch * allowed + 1e-12).all()
+
+
+@given(seeds)
+@settings(max_examples=25)
+def test_no_attack_stretches_further_than_the_product_of_norms(seed):
+    maker = GraphMaker(seed)
+    graph = maker.network()
+    x, start = maker.tensor(2, 4, *graph.input_shape)
+    moved = climb(lambda step: (graph.forward(x + step) - graph.forward(x)).norm(dim=1), start, 0.5)
+    assert moved.max() <= 0.5 * graph.lipschitz_constants()[-1]

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import torch
+
+from models import load_encoder
+from models.encoder import EncoderError
+from models.f2iperturb import Queries, f2iperturb
+from models.onnx_import import read_onnx
+from models.registration import prepare_encoder
+from tests.models.onnx_files import OnnxMaker, resnet_18, run_onnx
+
+# Each takes an input "x" of 3 x 9 x 12.
+NETWORKS = {
+    "conv": lambda m: m.Conv(
+        "x", m.weights(6, 1, 3, 2), m.weights(6),
+        group=3, strides=[2, 1], dilations=[1, 3], pads=[1, 2, 0, 3],
+    ),
+    "conv, same upper": lambda m: m.Conv(
+        "x", m.weights(2, 3, 2, 3), strides=[2, 2], auto_pad="SAME_UPPER"
+    ),
+    "conv, same lower": lambda m: m.Conv("x", m.weights(2, 3, 2, 4), auto_pad="SAME_LOWER"),
+    "conv, batch norm": lambda m: m.batch_norm(m.Conv("x", m.weights(4, 3, 3, 3), m.weights(4)), 4),
+    "conv, offset by place": lambda m: m.Add(m.Conv("x", m.weights(4, 3, 1, 1)), m.weights(9, 12)),
+    "conv read twice": lambda m: m.Add(m.batch_norm(y := m.Conv("x", m.weights(4, 3, 1, 1)), 4), y),
+    "residual": lambda m: m.Add("x", m.Relu(m.Conv("x", m.weights(3, 3, 3, 3), pads=[1] * 4))),
+    "difference": lambda m: m.Sub(m.Neg("x"), m.Relu("x")),
+    "normalisation": lambda m: m.Div(m.Sub("x", m.weights(1, 3, 1, 1)), m.weights(3, 1, 1)),
+    "constants first": lambda m: m.Add(0.5, m.Sub(m.weights(12), m.Mul(m.Sqrt(4.0), "x"))),
+    "gemm": lambda m: m.Gemm(m.Flatten("x"), m.weights(324, 5), m.weights(1, 5), alpha=2.0, beta=0.5),
+    "matmul, batch norm": lambda m: m.batch_norm(
+        m.Add(m.MatMul(m.Flatten("x"), m.Transpose(m.weights(5, 324))), m.weights(5)), 5
+    ),
+    "matmul on rows": lambda m: m.MatMul(m.Transpose("x", perm=[0, 3, 1, 2]), m.weights(9, 2)),
+    "max pool": lambda m: m.MaxPool("x", kernel_shape=[3, 3], strides=[2, 2], pads=[1, 0, 1, 2]),
+    "max pool, ceiling": lambda m: m.MaxPool("x", kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1),
+    "average pool": lambda m: m.AveragePool("x", kernel_shape=[3, 2], strides=[2, 1], pads=[1] * 4),
+    "average pool, counting padding": lambda m: m.AveragePool(
+        "x", kernel_shape=[3, 3], strides=[3, 2], pads=[1] * 4, count_include_pad=1, ceil_mode=1
+    ),
+    "global average": lambda m: m.Squeeze(m.GlobalAveragePool("x"), [2, 3]),
+    "global max": lambda m: m.GlobalMaxPool("x"),
+    "mean": lambda m: m.Unsqueeze(m.ReduceMean("x", [-1, -2], keepdims=0), [1]),
+    "mean, channels last": lambda m: m.ReduceMean(m.Transpose("x", perm=[0, 2, 3, 1]), [1, 2]),
+    "pad, conv": lambda m: m.Conv(m.Pad("x", [0, 0, 1, 2, 0, 0, 3, 0]), m.weights(2, 3, 3, 3)),
+    "crop, conv": lambda m: m.Conv(m.Pad("x", [0, 0, -1, 2, 0, 0, 3, -2]), m.weights(2, 3, 3, 3)),
+    "reflect, conv": lambda m: m.Conv(
+        m.Pad("x", [0, 0, 2, 1] * 2, mode="reflect"), m.weights(2, 3, 3, 3)
+    ),
+    "pad with the edge": lambda m: m.Pad("x", [1, 2], "", [-1], mode="edge"),
+    "pad with a value": lambda m: m.Pad("x", [0, 0, 1, 0, 0, 0, 0, 2], 0.7),
+    "pad, channels last": lambda m: m.Pad(m.Transpose("x", perm=[0, 2, 3, 1]), [0, 1, 2, 0] * 2),
+    "computed shape": lambda m: m.Reshape(
+        "x", m.Concat(m.Unsqueeze(m.Gather(m.Shape("x"), 0), [0]), [-1], axis=0)
+    ),
+    "reshape": lambda m: m.Transpose(m.Reshape("x", [0, 27, -1]), perm=[0, 2, 1]),
+    "dropout, identity": lambda m: m.Identity(m.Dropout(m.Cast(m.Relu("x"), to=1))),
+}  # fmt: skip
+
+
+def assert_matches(path, graph, layout=(0, 1, 2, 3)):
+    x = np.random.default_rng(0).standard_normal((1, *graph.input_shape))
+    expected = run_onnx(path, x.transpose(layout))
+    found = graph.forward(torch.from_numpy(x))[0].numpy()
+    np.testing.assert_allclose(found, expected, atol=2e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("batch", ["n", 1])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_an_imported_network_matches_onnxruntime(name, batch, tmp_path):
+    maker = OnnxMaker(3, 9, 12, batch=batch)
+    NETWORKS[name](maker)
+    path = maker.save(tmp_path / "network.onnx")
+    assert_matches(path, read_onnx(path))
+
+
+def test_a_channels_last_network_takes_the_same_images(tmp_path):
+    maker = OnnxMaker(9, 12, 3)
+    x = maker.Transpose(maker.Sub("x", maker.weights(3)), perm=[0, 3, 1, 2])
+    maker.Transpose(maker.Conv(x, maker.weights(2, 3, 3, 3)), perm=[0, 2, 3, 1])
+    graph = read_onnx(path := maker.save(tmp_path / "network.onnx"))
+    assert graph.input_shape == (3, 9, 12)
+    assert_matches(path, graph, layout=(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(("declared", "shape"), [((3, "h", "w"), (3, 5, 7)), ((48,), (3, 4, 4))])
+def test_an_input_that_does_not_tell_the_image_s_shape_needs_it_given(declared, shape, tmp_path):
+    maker = OnnxMaker(*declared)
+    maker.Relu("x")
+    path = maker.save(tmp_path / "network.onnx")
+    with pytest.raises(EncoderError, match="--shape C,H,W"):
+        read_onnx(path)
+    with pytest.raises(EncoderError, match="does not fit"):
+        read_onnx(path, shape=(1, 5, 7))
+    assert read_onnx(path, shape=shape).input_shape == shape
+
+
+def test_an_unsupported_operation_is_named_and_can_be_cut_off(tmp_path):
+    maker = OnnxMaker(1, 4, 4)
+    features = maker.Relu(maker.MatMul(maker.Flatten("x"), maker.weights(16, 7)))
+    maker.Softmax(maker.MatMul(features, maker.weights(7, 2)))
+    path = maker.save(tmp_path / "classifier.onnx")
+    with pytest.raises(EncoderError, match=r"Softmax.*not supported.*--output matmul3"):
+        prepare_encoder(path)
+    with pytest.raises(EncoderError, match=f"no tensor 'typo'.*{features}"):
+        prepare_encoder(path, output="typo")
+    assert prepare_encoder(path, output=features).facts.dimension == 7
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda m: m.Mul("x", "x"), "by a constant"),
+        (lambda m: m.Div(1.0, "x"), "by a constant"),
+        (lambda m: m.Div("x", 0.0), "NaN or infinity"),
+        (lambda m: m.Add("x", m.GlobalAveragePool("x")), "cannot add shapes"),
+        (lambda m: m.Conv("x", m.weights(2, 5, 1, 1)), "Conv"),
+        (lambda m: m.Conv("x", m.weights(2, 3, 1, 1), strides=[0, 0]), "Conv"),
+        (lambda m: m.Transpose("x", perm=[1, 0, 2, 3]), "mix the images"),
+        (lambda m: m.Reshape("x", [-1, 4]), "mix the images"),
+        (lambda m: m.Relu("nowhere"), "needs the tensor 'nowhere'"),
+        (lambda m: m.Relu("x", domain="custom"), "domain 'custom'"),
+    ],
+)
+def test_a_network_that_cannot_be_certified_is_refused_with_the_cause(build, message, tmp_path):
+    maker = OnnxMaker(3, 4, 4)
+    build(maker)
+    with pytest.raises(EncoderError, match=message):
+        prepare_encoder(maker.save(tmp_path / "network.onnx"))
+
+
+def test_every_reference_network_matches_onnxruntime(shared):
+    paths = sorted((shared / "encoders").glob("*.onnx"))
+    assert len(paths) == 15
+    for path in paths:
+        graph = read_onnx(path)
+        x = np.random.default_rng(0).random((1, *graph.input_shape))
+        expected = run_onnx(path, x.reshape(1, -1, 1) if "256x2" in path.name else x)
+        found = graph.forward(torch.from_numpy(x))[0].numpy()
+        np.testing.assert_allclose(found, expected, atol=2e-5 * abs(expected).max())
+
+
+def test_resnet_18_gets_features_and_lipschitz_and_a_warning_of_the_rest(tmp_path):
+    path = resnet_18().save(tmp_path / "resnet18.onnx")
+    prepared = prepare_encoder(path)
+    assert prepared.facts.methods == ["lipschitz", "best"]
+    assert "too large for local" in prepared.facts.warnings[0]
+    encoder, pixels = (
+        load_encoder(prepared.content),
+        np.random.default_rng(0).random((1, 224, 224, 3)),
+    )
+    expected = run_onnx(path, pixels.transpose(0, 3, 1, 2))
+    np.testing.assert_allclose(encoder.features(pixels)[0], expected, atol=2e-5 * expected.max())
+    (radius,) = f2iperturb(Queries(encoder, pixels, np.ones(1)), "best").radii
+    assert radius * prepared.facts.lipschitz_constant == pytest.approx(1, rel=0.01)
