@@ -33,7 +33,9 @@ class Results:
             self.values[position] = values
         self.errors |= {positions[index]: message for index, message in part.errors.items()}
         self.queries += part.queries
-        if part.features is not None:
+        if len(positions) == len(self.ids):
+            self.features = part.features  # spares a copy of what may be gigabytes
+        elif part.features is not None:
             if self.features is None:
                 self.features = np.full((len(self.ids), part.features.shape[1]), np.nan, np.float32)
             self.features[positions] = part.features

@@ -99,7 +99,9 @@ class Session:
                 state = self._start(request.route, key, {**body, "upload": upload})
             pieces.append(Piece(state, positions))
             self._pieces.append(pieces[-1])
-        return Job(self._transport, self.progress, pieces, dataset.ids, errors)
+        job = Job(self._transport, self.progress, pieces, dataset.ids, errors)
+        job.unsent.require_an_answer()
+        return job
 
     def _parts(
         self, dataset: Dataset, errors: dict[int, str]

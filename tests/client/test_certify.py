@@ -1,3 +1,4 @@
+import html
 import json
 from itertools import count
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import reaas
+from reaas.certification.outcome import floored
 from reaas.errors import ReaasError
 from tests.client.conftest import queries
 from tests.client.digits import digits
@@ -74,6 +76,24 @@ def test_a_broken_image_and_a_new_class_count_as_wrong(first, client, tmp_path):
     assert (summary["count"], summary["failed"], summary["accuracy"]) == (3, 1, 1 / 3)
     assert "does not decode" in broken["error"] and broken["radius"] == ""
     assert (new["id"], new["label"], queries(client)) == ("'=1+1/new.png", "'=1+1", 4)
+
+
+def test_labels_that_look_like_slips_are_pointed_out(client, tmp_path):
+    labels = ["cat", "dog"] * 149 + ["Cat", "dog"]
+    reaas.certify((TRAIN[0], labels), TEST[0][:1], tmp_path, client=client, **QUICK)
+    report = html.unescape((tmp_path / "report.html").read_text())
+    assert (
+        "'Cat', 'cat' look alike" in report and "one training input has the label 'Cat'" in report
+    )
+
+
+def test_a_radius_is_never_shown_larger_than_it_is():
+    assert [floored(radius) for radius in (0.79999, 0.3, 12345.0, 0)] == [
+        "0.799",
+        "0.3",
+        "12300",
+        "0",
+    ]
 
 
 def test_resizing_is_remembered_with_the_head(client, tmp_path):

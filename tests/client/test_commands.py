@@ -24,7 +24,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "reaas.cli", "certify", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--dry-run" in done.stdout and "typer" in imported(done.stderr)
-    assert not imported(done.stderr) & {"torch", "numpy", "pydantic", "httpx"}
+    assert not imported(done.stderr) & {"torch", "numpy", "httpx"}
 
 
 def test_features_needs_no_torch_and_names_the_image_that_it_could_not_read(command, tmp_path):

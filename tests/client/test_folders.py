@@ -44,6 +44,10 @@ def test_images_without_class_folders_have_no_labels(saved):
     assert open_dataset(saved({"1.png": b"", "2.png": b""})).labels is None
 
 
+def test_a_name_that_is_not_utf8_still_gives_an_id(tmp_path):
+    assert open_dataset(write_folder(tmp_path, {"caf\udce9.png": b""})).ids == [r"caf\xe9.png"]
+
+
 def test_a_zipped_folder_is_not_a_class_but_a_lone_class_is(tmp_path):
     assert open_dataset(write_zip(tmp_path / "pets.zip", {"pets/1.png": b""})).labels is None
     assert open_dataset(write_zip(tmp_path / "pets.zip", {"cat/1.png": b""})).labels == ["cat"]

@@ -86,7 +86,7 @@ def test_bad_inputs_are_named_and_free_and_the_rest_are_answered(client):
         (lambda client: client.features([b"junk"], encoder="flat"), "input '0': .*decode"),
         (lambda client: client.f2iperturb(IMAGES, [1]), "12 inputs and 1 feature_radii"),
         (lambda client: client.f2iperturb(IMAGES[:1], [1], method="nope"), "nope"),
-        (lambda client: client.job("../account"), ""),
+        (lambda client: client.job("../account"), "(?i)not found|no "),
     ],
 )
 def test_a_request_that_cannot_be_answered_names_its_cause_and_costs_nothing(client, call, cause):
@@ -96,7 +96,7 @@ def test_a_request_that_cannot_be_answered_names_its_cause_and_costs_nothing(cli
 
 
 def test_a_job_is_found_again_with_the_ids_of_its_inputs(client):
-    data = {"images": [encoded(IMAGES[0]), encoded(IMAGES[1])], "ids": ["z/../é", "=a"]}
+    data = {"images": [encoded(IMAGES[0]), encoded(IMAGES[1])], "ids": ["z/../é" + "x" * 990, "=a"]}
     job = client.submit_f2iperturb(data, [1, None], encoder="flat", metadata={"run": 7})
     again = client.job(job.id).wait(timeout=60)
     results = again.results()

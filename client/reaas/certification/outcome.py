@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 from typing import Any
 
@@ -109,4 +110,9 @@ class Outcome:
 
 def radius_name(radius: float) -> str:
     """Name 0.25 in full, and 36/255 by three figures."""
-    return f"{radius:g}" if float(f"{radius:g}") == radius else f"{float(f'{radius:.3g}'):g}"
+    return f"{radius:g}" if float(f"{radius:g}") == radius else floored(radius)
+
+
+def floored(radius: float) -> str:
+    """Three figures, rounded down: a radius is never shown larger than it is."""
+    return f"{float(Context(prec=3, rounding=ROUND_FLOOR).create_decimal(f'{radius}')):g}"

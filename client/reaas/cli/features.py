@@ -26,6 +26,7 @@ def features(
 ) -> None:
     """Fetch the encoder's features of every input."""
     from reaas.data import open_dataset
+    from reaas.journal import fingerprint
     from reaas.results import check_results_path
 
     if out is not None:
@@ -34,13 +35,12 @@ def features(
         raise ReaasError("give a file for the features with --out, or use --no-wait")
     client, dataset = connect(), open_dataset(data)
     chosen = client.encoder(encoder, dataset.modality)
-    with client.session(resume=out or Path("reaas-features")) as session:
+    with client.session(resume=out or f"reaas-{fingerprint(data)[:8]}") as session:
         if out is not None and not no_wait:
             results = session.run("Features", "features", dataset, chosen, webhook_url=webhook)
             save_results(results, out, client.progress)
             return
         job = session.submit("features", dataset, chosen, webhook_url=webhook)
-        job.unsent.require_an_answer()
         for line in job.unsent.failures():
             client.progress.say(f"Not sent: {line}")
         print("\n".join(job.ids), flush=True)

@@ -110,7 +110,7 @@ def _walk(folder: Path, limits: Limits) -> Iterator[tuple[str, Path]]:
         prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
         for name in filter(_is_image, names):
             limits.check_count(count := count + 1)
-            yield _tidy(prefix + name), here / name
+            yield _tidy(os.fsencode(prefix + name).decode(errors="backslashreplace")), here / name
 
 
 def _tidy(name: str) -> str:

@@ -46,6 +46,7 @@ def write_report(
         curve=_curve(outcome, radii),
         classes=_classes(outcome, radii),
         sizes=_sizes(outcome),
+        levels_a_unit=_levels_a_unit(outcome),
         attack=_attack(outcome) if request.options.attack else None,
         least=_samples(client, encoder, outcome, least),
         most=_samples(client, encoder, outcome, most),
@@ -89,6 +90,13 @@ def _numbers_in_order(name: str) -> tuple[bool, int, str]:
 def _sizes(outcome: Outcome) -> list[tuple[tuple[int, int], int]]:
     sized = (values for values in outcome.answers.values if values.get("width"))
     return Counter((values["width"], values["height"]) for values in sized).most_common()
+
+
+def _levels_a_unit(outcome: Outcome) -> float | None:
+    """How many of 255 levels every value of the median image moves, for one unit of L2."""
+    linf = outcome.answers.column("radius_linf")
+    ratios = linf[linf > 0] / outcome.radii[linf > 0]
+    return 255 * float(np.median(ratios)) if len(ratios) else None
 
 
 def _attack(outcome: Outcome) -> dict[str, Any]:

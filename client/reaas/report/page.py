@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from reaas.certification.outcome import floored
 from reaas.data import RawInput, to_pixels
 from reaas.errors import InputError
 
@@ -25,6 +26,7 @@ def write_page(path: Path, template: str, **context: Any) -> None:
     )
     environment.filters |= {
         "percent": "{:.1%}".format,
+        "floored": floored,
         "thousands": "{:,}".format,
         "figure": lambda value: f"{float(f'{value:.3g}'):,g}",
     }
