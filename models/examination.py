@@ -12,8 +12,10 @@ from models.f2iperturb.local import global_constant
 from models.image import ImageEncoder, Proof
 from models.limits import check_graph
 
-# Attempt a tighter constant only in this many seconds, and keep it only for this gain.
-_TIGHTENING_SECONDS, _WORTHWHILE = 10, 0.95
+# Try for a tighter constant only if it takes this many seconds, and an attack leaves this much room.
+_TIGHTENING_SECONDS, _ROOM = 4, 0.8
+# A constant that is certain is worth more than a slightly smaller one that is not.
+_WORTHWHILE = 0.95
 # Where an attack reaches this share of the constant, no search could double the radius.
 _NEAR = 0.5
 
@@ -26,7 +28,7 @@ def examine_image_encoder(encoder: ImageEncoder) -> tuple[ImageEncoder, EncoderF
     default = "lipschitz"
     if can_tighten or "local" in seconds:
         attacked = _attacked_constant(encoder)
-        if can_tighten and attacked < _WORTHWHILE * encoder.proof.constant:
+        if can_tighten and attacked < _ROOM * encoder.proof.constant:
             encoder = _tightened(encoder)
         if "local" in seconds and attacked < _NEAR * encoder.proof.constant:
             default = "local"
@@ -61,9 +63,9 @@ def _attacked_constant(encoder: ImageEncoder) -> float:
     """The steepest that an attack finds the graph, from two images of noise: a lower bound."""
     channels, height, width = encoder.graph.input_shape
     pixels = np.random.default_rng(0).uniform(0.25, 0.75, (2, height, width, channels))
-    distance = 0.1 * encoder.lipschitz_constant
-    radius = attack_radii(Queries(encoder, pixels, np.full(2, distance))).min()
-    return distance / radius / encoder.front_of(pixels).norm
+    distances = np.array([0.002, 0.1]) * encoder.lipschitz_constant
+    radii = attack_radii(Queries(encoder, pixels, distances))
+    return float((distances / radii).max()) / encoder.front_of(pixels).norm
 
 
 def _tightened(encoder: ImageEncoder) -> ImageEncoder:

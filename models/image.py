@@ -12,7 +12,7 @@ from torch import Tensor
 
 from models.encoder import EncoderError
 from models.front import Front
-from reaas.bounds import Graph
+from reaas.bounds import Conv, Graph
 from reaas.bounds.backward import block_values
 from reaas.bounds.lowering import Lowered, lower
 from reaas.bounds.storage import build_graph, describe_graph
@@ -80,15 +80,20 @@ class ImageEncoder:
         """Feature units for each unit of L2 in an image of the network's own shape."""
         return self.proof.constant * self.front(self.graph.input_shape).norm
 
-    @property
+    @cached_property
     def block_size(self) -> int:
-        """How many images to take through the network at once."""
-        return max(1, block_values(self.device) // (2 * max(self.graph.sizes)))
+        """How many images to take through the network at once. A convolution copies its windows."""
+        windows = (
+            layer.multiply_adds(self.graph.sizes[value]) // len(layer.weight)
+            for value, (layer, _) in self.graph.numbered()
+            if isinstance(layer, Conv)
+        )
+        return max(1, block_values(self.device) // max(*self.graph.sizes, *windows, 1))
 
     @property
     def search_block_size(self) -> int:
         """How many images to bound at once: one, unless the network or the device leaves room."""
-        return max(1, min(64, block_values(self.device) // (256 * max(self.graph.sizes))))
+        return max(1, min(64, block_values(self.device) // (64 * max(self.graph.sizes))))
 
     @cached_property
     def float32_graph(self) -> Graph:

@@ -1,7 +1,7 @@
 """How large a network may be, so that a worker holds it in float64 under 2 GB."""
 
 from models.encoder import EncoderError
-from reaas.bounds import Conv, Graph, MaxPool
+from reaas.bounds import Conv, Graph, Linear, MaxPool, Mix, Resample
 from reaas.bounds.layer import sides
 
 MAX_FILE_BYTES = 2**28
@@ -26,7 +26,14 @@ def check_graph(graph: Graph) -> None:
         raise EncoderError(f"the network passes the limit of {MAX_LAYERS:,} layers")
     check_weights(sum(it.numel() for node in graph.nodes for it in node.layer.tensors().values()))
     check_activations(max(graph.sizes))
+    read = {source for node in graph.nodes for source in node.inputs}
+    if unused := set(range(graph.output)) - read:
+        raise EncoderError(f"nothing reads the output of layer {min(unused)}")
     for layer, (source, *_) in graph.nodes:
+        if isinstance(layer, Linear | Mix | Resample):
+            matrices = [it for name, it in layer.tensors().items() if name != "bias"]
+            if any(matrix.ndim != 2 or not matrix.numel() for matrix in matrices):
+                raise EncoderError(f"the weights of {type(layer).__name__} must be matrices")
         if isinstance(layer, Conv | MaxPool):
             channels, height, width = graph.shapes[source]
             top, left, bottom, right = sides(layer.padding)

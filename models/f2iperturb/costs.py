@@ -62,7 +62,7 @@ def small_gain_seconds(encoder: ImageEncoder) -> float:
     steps = proof_steps(size)
     if size * steps > _MAX_VALUES:
         return math.inf
-    passes = 10 * steps * forward_seconds(graph) + 4 * steps * _CALL * len(graph.nodes)
+    passes = 16 * steps * forward_seconds(graph) + 4 * steps * _CALL * len(graph.nodes)
     return passes + 4 * size * steps**2 / _OPERATIONS_A_SECOND
 
 

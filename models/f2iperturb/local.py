@@ -14,7 +14,7 @@ from models.f2iperturb.tuning import Tuner
 from models.image import ImageEncoder
 
 _ROUNDS = 6
-_STEPS, _FINAL_STEPS = 25, 60
+_STEPS, _FINAL_STEPS = 20, 45
 # A trial radius within this log-ratio of what it earned is near enough to extrapolate from.
 _NEAR = 0.15
 

@@ -13,9 +13,9 @@ from models.image import ImageEncoder
 
 # The norm that the proof's own slack turns into 1.
 _TARGET = math.sqrt(1 - EPS)
-_PROBES = 4
+_PROBES = 8
 _NOISE = 0.3
-_RATE = 0.2
+_RATE = 0.12
 _WARM_UP = 3
 _LOG_LIMIT = 60
 

@@ -12,7 +12,7 @@ from tests.bounds.random_graphs import GraphMaker, climb, jacobian, seeds
 
 
 def textbook_crown(graph, x, radius, stretch):
-    """Bounds on the output from dense matrices, carried forward as CROWN's paper carries them back."""
+    """Bounds on the output as CROWN's paper states them, from dense matrices and biases."""
     maps, lines = {}, {}
 
     def upper(value, rows):

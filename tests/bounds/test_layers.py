@@ -79,9 +79,10 @@ def test_max_min_gives_the_maxima_and_then_the_minima(with_gradient):
 
 
 def test_shift_rolls_each_group_of_channels_its_own_way():
-    x = torch.arange(12.0).view(1, 2, 2, 3)
-    moved = Shift(((0, 1), (1, 0))).forward(x)
-    assert moved.tolist() == [[[[2, 0, 1], [5, 3, 4]], [[9, 10, 11], [6, 7, 8]]]]
+    x, offsets = torch.arange(84.0).view(1, 7, 3, 4), ((0, 1), (-1, 0), (5, -2))
+    groups = zip(x.tensor_split(3, dim=1), offsets, strict=True)
+    expected = torch.cat([group.roll(offset, (2, 3)) for group, offset in groups], dim=1)
+    assert torch.equal(Shift(offsets).forward(x), expected)
 
 
 @pytest.mark.parametrize("node", [Node(ReLU(), (1,)), Node(ReLU(), (-1,)), Node(Add(), (0,))])

@@ -12,7 +12,7 @@ from models.encoder import EncoderError
 from models.files import encoder_bytes, encoder_digest
 from models.image import Proof
 from models.registration import prepare_encoder
-from reaas.bounds import Flatten, Graph, Linear
+from reaas.bounds import Flatten, Graph, Linear, Node, ReLU
 from tests.bounds.random_graphs import random_graph, seeds
 
 
@@ -68,6 +68,21 @@ def test_registration_refuses_options_that_make_no_sense(options, message, tmp_p
     save_encoder(doubler(), tmp_path / "file")
     with pytest.raises(EncoderError, match=message):
         prepare_encoder(tmp_path / "file", **options)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([(ReLU(), (0,)), (Flatten(), (0,))], "nothing reads the output of layer 1"),
+        ([(Linear(torch.ones(2)), (0,)), (Flatten(), (1,))], "must be matrices"),
+    ],
+)
+def test_registration_refuses_a_graph_that_bounds_do_not_expect(nodes, message, tmp_path):
+    save_encoder(
+        ImageEncoder(Graph((3, 2, 2), tuple(Node(*it) for it in nodes))), tmp_path / "file"
+    )
+    with pytest.raises(EncoderError, match=message):
+        prepare_encoder(tmp_path / "file")
 
 
 def test_the_default_encoder_has_a_constant_near_one_and_needs_no_search():

@@ -26,7 +26,9 @@ NETWORKS = {
     "difference": lambda m: m.Sub(m.Neg("x"), m.Relu("x")),
     "normalisation": lambda m: m.Div(m.Sub("x", m.weights(1, 3, 1, 1)), m.weights(3, 1, 1)),
     "constants first": lambda m: m.Add(0.5, m.Sub(m.weights(12), m.Mul(m.Sqrt(4.0), "x"))),
-    "gemm": lambda m: m.Gemm(m.Flatten("x"), m.weights(324, 5), m.weights(1, 5), alpha=2.0, beta=0.5),
+    "gemm": lambda m: m.Gemm(
+        m.Flatten("x"), m.weights(324, 5), m.weights(1, 5), alpha=2.0, beta=0.5
+    ),
     "matmul, batch norm": lambda m: m.batch_norm(
         m.Add(m.MatMul(m.Flatten("x"), m.Transpose(m.weights(5, 324))), m.weights(5)), 5
     ),

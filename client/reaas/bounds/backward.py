@@ -12,7 +12,7 @@ from reaas.bounds.layer import Add, AffineLayer
 from reaas.bounds.rows import Rows
 
 # Coefficients in one block of rows: cache-sized on a CPU.
-_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**24}
 # Once glibc has freed a buffer this large, it keeps smaller ones for reuse. Otherwise it returns
 # each block to the kernel, and faulting the pages in again takes a third of the time.
 torch.empty(30 * 2**20, dtype=torch.uint8)

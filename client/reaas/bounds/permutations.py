@@ -1,6 +1,7 @@
 """Layers that only move values, so that their norm is exactly 1."""
 
 from dataclasses import dataclass
+from itertools import accumulate, product
 
 import torch
 from torch import Tensor
@@ -55,6 +56,10 @@ class Shift(Permutation):
 
     offsets: tuple[tuple[int, int], ...]
 
+    def __post_init__(self) -> None:
+        if not self.offsets:
+            raise ValueError("a shift needs an offset")
+
     def forward(self, x: Tensor) -> Tensor:
         return self._roll(x, 1)
 
@@ -62,9 +67,20 @@ class Shift(Permutation):
         return self._roll(y, -1)
 
     def _roll(self, x: Tensor, sign: int) -> Tensor:
-        groups = x.permute(0, 2, 3, 1).tensor_split(len(self.offsets), dim=3)
-        rolled = [
-            group.roll((sign * down, sign * across), (1, 2)) if down or across else group
-            for group, (down, across) in zip(groups, self.offsets, strict=True)
-        ]
-        return torch.cat(rolled, dim=3).permute(0, 3, 1, 2)
+        y = torch.empty_like(x)
+        count = len(self.offsets)
+        sizes = [len(range(group, x.shape[1], count)) for group in range(count)]
+        for end, size, (down, across) in zip(accumulate(sizes), sizes, self.offsets, strict=True):
+            group = slice(end - size, end)
+            for rows, columns in product(
+                _wrapped(sign * down, x.shape[2]), _wrapped(sign * across, x.shape[3])
+            ):
+                y[:, group, rows[1], columns[1]] = x[:, group, rows[0], columns[0]]
+        return y
+
+
+def _wrapped(offset: int, size: int) -> list[tuple[slice, slice]]:
+    """A roll as copies from one slice to another: one pass, where `torch.roll` takes several."""
+    offset %= size
+    body = (slice(size - offset), slice(offset, None))
+    return [body, (slice(size - offset, None), slice(offset))] if offset else [body]

@@ -165,14 +165,14 @@ class Conv(AffineLayer):
 
     def _convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         top, left, bottom, right = sides(self.padding)
-        stride, dilation = pair(self.stride), pair(self.dilation)
-        if top or left or bottom or right:
-            x = F.pad(x, (left, right, top, bottom))
-        if x.dtype != torch.float64 or self.groups > 1:
-            return F.conv2d(x, self.weight, bias, stride, 0, dilation, self.groups)
-        # In float64 torch convolves image by image. One product over all the windows is faster.
-        windows = x.unfold(2, self.reach[0], stride[0]).unfold(3, self.reach[1], stride[1])
-        windows = windows[..., :: dilation[0], :: dilation[1]].permute(0, 2, 3, 4, 5, 1)
+        kernel, stride, dilation = self.weight.shape[2:], pair(self.stride), pair(self.dilation)
+        if (top, left) != (bottom, right):
+            x, top, left = F.pad(x, (left, right, top, bottom)), 0, 0
+        if top or left or self.groups > 1 or not kernel == stride == self.reach:
+            return F.conv2d(x, self.weight, bias, stride, (top, left), dilation, self.groups)
+        # Patches that tile the image make one product, where torch would go image by image.
+        patches = x.unfold(2, kernel[0], kernel[0]).unfold(3, kernel[1], kernel[1])
+        patches = patches.permute(0, 2, 3, 4, 5, 1)
         matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
-        y = F.linear(windows.flatten(3).flatten(0, 2), matrix, bias)
-        return y.unflatten(0, windows.shape[:3]).permute(0, 3, 1, 2)
+        y = F.linear(patches.flatten(3).flatten(0, 2), matrix, bias)
+        return y.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
