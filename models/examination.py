@@ -12,7 +12,7 @@ from models.f2iperturb.local import global_constant
 from models.image import ImageEncoder, Proof
 from models.limits import check_graph
 
-# Try for a tighter constant only if it takes this many seconds, and an attack leaves this much room.
+# Try for a tighter constant only within these seconds, and where an attack leaves this room.
 _TIGHTENING_SECONDS, _ROOM = 4, 0.8
 # A constant that is certain is worth more than a slightly smaller one that is not.
 _WORTHWHILE = 0.95
