@@ -43,7 +43,7 @@ def run_client(service, *arguments):
                 with suppress(psutil.Error, OSError, IndexError):
                     role = "api" if "api" in process.cmdline() else "worker"
                     role = "client" if process.pid == client.pid else role
-                    peaks[role] = max(peaks[role], _peak_megabytes(process.pid))
+                    peaks[role] = max(peaks[role], peak_megabytes(process.pid))
             with suppress(subprocess.TimeoutExpired):
                 client.wait(0.25)
     if client.returncode:
@@ -51,7 +51,7 @@ def run_client(service, *arguments):
     return Measured(time.perf_counter() - started, peaks)
 
 
-def _peak_megabytes(pid):
+def peak_megabytes(pid):
     """The kernel's own high-water mark, which misses no peak between two looks."""
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 

@@ -29,7 +29,7 @@ class Part:
     def __init__(self) -> None:
         self.positions: list[int] = []
         self.size = _FILE_OVERHEAD
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (whoever calls `finish` closes it)
+        self._file = tempfile.TemporaryFile(buffering=MIB)  # noqa: SIM115 (closed after `finish`)
 
     def cost(self, name: str, content: bytes) -> int:
         return len(content)

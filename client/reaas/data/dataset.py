@@ -133,7 +133,9 @@ def label_text(value: object) -> str:
 
 def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str] | None:
     """Return a label for every input or, where none has one, None."""
-    labels = ["" if value is None or value != value else label_text(value) for value in values]
+    typed = ["" if value is None or value != value else str(value) for value in values]
+    spellings = {text: label_text(text) for text in dict.fromkeys(typed)}
+    labels = [spellings[text] for text in typed]
     if not any(labels):
         return None
     if "" in labels:
