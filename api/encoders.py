@@ -6,6 +6,7 @@ from api.context import parts
 from api.routing import keyed_routes, reply
 from db import encoders, workers
 from reaas.schemas import Encoder, EncoderList
+from reaas.schemas.verifications import default_verifier, verifiers
 
 routes = keyed_routes("encoders", __name__)
 
@@ -30,5 +31,7 @@ def list_encoders() -> Response:
             "digest": encoder.digest,
             "default": encoder.name in defaults,
         }
+        if offered := verifiers(facts):
+            named |= {"verifiers": offered, "default_verifier": default_verifier(facts)}
         listed.append(Encoder(**facts | usable | named, seconds_per_input=costs))
     return reply(EncoderList(data=listed))

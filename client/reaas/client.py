@@ -19,6 +19,7 @@ from reaas.results import Results
 from reaas.schemas.synonyms import Synonyms
 from reaas.session import Session
 from reaas.transport import Transport
+from reaas.verification.submission import Negatives, Verification, submit_verification
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -81,6 +82,30 @@ class Client:
             results = session.run("Radii", "f2iperturb", dataset, chosen, radii, method=method)
         return _warned(results).column("radius")
 
+    def verify(
+        self,
+        inputs: Source,
+        *,
+        encoder: str | None = None,
+        negatives: Negatives = None,
+        epsilon: float | None = None,
+        verifier: str | None = None,
+        resume: str | Path | None = None,
+        **fields: Any,
+    ) -> Verification:
+        """RVCL: each image's certified L-infinity radii, or with `epsilon` its verdicts.
+
+        `negatives` is a count to draw, "adversarial", or a list of images for each input. `fields`
+        are the route's others; `classifier` may be a linear head, with `labels` as its classes.
+        """
+        dataset, chosen = self._open(inputs, encoder)
+        fields |= {"negatives": negatives, "epsilon": epsilon, "verifier": verifier}
+        with self.session(resume) as session:
+            job = submit_verification(self, session, dataset, chosen, fields)
+            verification = Verification.of(job.wait(label="Verifying"))
+        _warned(verification)
+        return verification
+
     def submit_features(
         self,
         inputs: Source,
@@ -111,6 +136,12 @@ class Client:
         with self.session() as session:
             radii = _as_radii(feature_radii)
             return session.submit("f2iperturb", dataset, chosen, radii, metadata=metadata, **fields)
+
+    def submit_verify(self, inputs: Source, *, encoder: str | None = None, **fields: Any) -> Job:
+        """Takes what `verify` takes, and `webhook_url` and `metadata`."""
+        dataset, chosen = self._open(inputs, encoder)
+        with self.session() as session:
+            return submit_verification(self, session, dataset, chosen, fields)
 
     def job(self, *ids: str) -> Job:
         """Find a job again. Several ids are read as one request, in the order given."""

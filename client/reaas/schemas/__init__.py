@@ -6,6 +6,7 @@ from reaas.schemas.encoders import Encoder, EncoderList
 from reaas.schemas.jobs import Counts, Job, JobList, Result, ResultPage, Upload, UploadList
 from reaas.schemas.kinds import JOB_KINDS
 from reaas.schemas.requests import F2IPerturbRequest, FeaturesRequest, Input, JobRequest
+from reaas.schemas.verifications import VerificationRequest
 from reaas.schemas.webhooks import Delivery, DeliveryList, WebhookEvent, WebhookSecret
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Usage",
     "UsageQuery",
     "UsageRow",
+    "VerificationRequest",
     "WebhookEvent",
     "WebhookSecret",
 ]

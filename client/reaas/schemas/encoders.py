@@ -13,6 +13,8 @@ class Encoder(BaseModel):
     dimension: int
     methods: list[str] = Field(description="Of F2IPerturb.")
     default_method: str
+    verifiers: list[str] = Field([], description="Of RVCL.")
+    default_verifier: str | None = None
     lipschitz_constant: float | None = Field(
         description="Proven: features move by at most this for a unit of L2 at `input_shape`."
     )

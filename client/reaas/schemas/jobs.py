@@ -44,7 +44,7 @@ class Result(BaseModel):
     error: str | None = None
     skipped: bool = False
     features: list[float] | None = None
-    radius: int | float | None = Field(None, description="L2, or a count of words.")
+    radius: int | float | None = Field(None, description="L2, words, or the mean of `radii`.")
     radius_l1: float | None = None
     radius_linf: float | None = None
     method: str | None = None
@@ -56,6 +56,20 @@ class Result(BaseModel):
     cut_short: bool | None = Field(None, description="Whether the text had more.")
     replaceable_words: int | None = None
     all_replaceable: bool | None = Field(None, description="Whether all may change at once.")
+    verifier: str | None = None
+    negative_ids: list[str] | None = None
+    radii: list[float] | None = Field(None, description="L-infinity, one a negative.")
+    attack_radii: list[float | None] | None = None
+    verdicts: list[Literal["certified", "broken", "unknown"]] | None = None
+    counterexamples: list[dict[str, Any] | None] | None = Field(
+        None, description="For each `broken` pair, an input that breaks it."
+    )
+    adversarial_negative: dict[str, Any] | None = Field(None, description="With a counterexample.")
+    prediction: int | None = Field(None, description="The row of `classifier` that wins.")
+    classifier_radius: float | None = None
+    classifier_verdict: Literal["certified", "broken", "unknown"] | None = None
+    classifier_counterexample: dict[str, Any] | None = None
+    note: str | None = Field(None, description="Why a pair cannot hold at any epsilon.")
 
 
 class ResultPage(BaseModel):

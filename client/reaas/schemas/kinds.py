@@ -1,7 +1,8 @@
 """The kinds of job. Each gets a route, the queue, accounting and webhooks from its line here."""
 
 from reaas.schemas.requests import F2IPerturbRequest, FeaturesRequest, JobRequest
+from reaas.schemas.verifications import VerificationRequest
 
 JOB_KINDS: dict[str, type[JobRequest]] = {
-    request.kind: request for request in (FeaturesRequest, F2IPerturbRequest)
+    request.kind: request for request in (FeaturesRequest, F2IPerturbRequest, VerificationRequest)
 }

@@ -15,9 +15,21 @@ DEFAULT_NEGATIVES = 9
 TIMED_VERIFIERS = ("alpha-crown", "beta-crown")
 # The authors' 16/255, which they apply after dividing by a deviation of 0.225.
 AUTHORS_NEGATIVE_EPSILON = 0.225 * 16 / 255
+_CALL_SECONDS = 0.002  # of one step of an attack, however small the network
 
 Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Epsilon = Annotated[Finite, Field(ge=0, le=1)]
+
+
+def verifiers(facts: dict[str, Any]) -> list[str]:
+    keys = (key.partition("/") for key in facts["costs"])
+    return [name for kind, _, name in keys if kind == VerificationRequest.kind]
+
+
+def default_verifier(facts: dict[str, Any]) -> str:
+    """`lipschitz` where registration found the encoder's constant nearly tight."""
+    tight = facts["default_method"] == "lipschitz"
+    return "crown" if "crown" in verifiers(facts) and not tight else "lipschitz"
 
 
 class VerificationInput(Input):
@@ -44,21 +56,25 @@ class VerificationRequest(JobRequest):
 
     kind = "verifications"
     route = "verifications"
-    columns: ClassVar[dict[str, type]] = {
-        "radius": float,
-        "radii": list,
-        "attack_radii": list,
-        "verdicts": list,
-        "counterexamples": list,
-        "negative_ids": list,
-        "prediction": int,
-        "classifier_radius": float,
-        "classifier_verdict": str,
-        "classifier_counterexample": dict,
-        "verifier": str,
-        "note": str,
-        "width": int,
-        "height": int,
+    columns: ClassVar[dict[str, dict[str, type]]] = {
+        "image": {
+            "radius": float,
+            "radii": list,
+            "attack_radii": list,
+            "verdicts": list,
+            "counterexamples": list,
+            "negative_ids": list,
+            "adversarial_negative": dict,
+            "prediction": int,
+            "classifier_radius": float,
+            "classifier_verdict": str,
+            "classifier_counterexample": dict,
+            "verifier": str,
+            "failure_probability": float,
+            "note": str,
+            "width": int,
+            "height": int,
+        }
     }
     method_field = "verifier"
     arguments_field = "labels"
@@ -79,6 +95,9 @@ class VerificationRequest(JobRequest):
         10.0, gt=0, description="What alpha-crown and beta-crown may spend on one input."
     )
     attack: StrictBool = Field(False, description="With radii, also return `attack_radii`.")
+    counterexamples: StrictBool = Field(
+        True, description="False leaves their pixels out of the results. They are still checked."
+    )
     classifier: Classifier | None = None
     labels: list[Annotated[StrictInt, Field(ge=0)]] | None = Field(
         None, description="With `classifier`: each input's true class, as the index of its row."
@@ -101,6 +120,9 @@ class VerificationRequest(JobRequest):
             raise ValueError(f"labels must be below {len(self.classifier.weights)}, the row count")
         return self
 
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"negatives": self.negatives or DEFAULT_NEGATIVES}
+
     def extra_inputs(self) -> list[Input]:
         return [negative for item in self.inputs or [] for negative in item.negatives or []]
 
@@ -115,7 +137,7 @@ class VerificationRequest(JobRequest):
             start += count
         return arguments
 
-    def problem(self, count: int, dimension: int, limits: Limits) -> tuple[str, str] | None:
+    def problem(self, count: int, facts: dict[str, Any], limits: Limits) -> tuple[str, str] | None:
         """The field, and the reason, that keeps a job of `count` inputs from being accepted."""
         if self._most_negatives() > limits.max_negatives:
             return "negatives", f"an input may have at most {limits.max_negatives} negatives"
@@ -127,19 +149,33 @@ class VerificationRequest(JobRequest):
                 return "negatives", f"drawing {wanted} needs at least {wanted + 1} inputs"
         if self.labels is not None and len(self.labels) != count:
             return "labels", f"there are {len(self.labels)} labels for {count} inputs"
-        if self.classifier and len(self.classifier.weights[0]) != dimension:
-            return "classifier.weights", f"each row needs {dimension} numbers, one a feature"
+        if self.classifier and len(self.classifier.weights[0]) != facts["dimension"]:
+            return (
+                "classifier.weights",
+                f"each row needs {facts['dimension']} numbers, one a feature",
+            )
+        costs = facts["costs"]
+        bound = costs[f"{self.kind}/{self.verifier or default_verifier(facts)}"]
+        if (seconds := self._untimed_seconds(costs["features"], bound)) > limits.max_input_seconds:
+            limit = f"the limit is {limits.max_input_seconds:g}"
+            return "negatives", f"an input would take about {seconds:.0f} seconds; {limit}"
         return None
 
+    def default_method(self, facts: dict[str, Any], offered: list[str]) -> str:
+        return default_verifier(facts)
+
     def seconds_per_input(self, costs: dict[str, float], method_cost: float) -> float:
-        """`method_cost` is that of one bound. A radius takes about six, and an attack 100 steps."""
-        pairs = self._most_negatives() + (len(self.classifier.weights) if self.classifier else 0)
-        forward = costs["features"]
-        searching = self.epsilon is None
-        steps = 100 * (self.attack or not searching) + 200 * (self.negatives == "adversarial")
         budget = self.seconds if self.verifier in TIMED_VERIFIERS else 0.0
-        bounds = method_cost * (6 * pairs if searching else 1)
-        return bounds + budget + forward * pairs * (1 + 3 * steps)
+        return max(budget, self._untimed_seconds(costs["features"], method_cost))
+
+    def _untimed_seconds(self, forward: float, bound: float) -> float:
+        """One bound serves all verdicts, a radius takes about two, and an attack 100 gradients."""
+        negatives, searching = self._most_negatives(), self.epsilon is None
+        claims = negatives + (len(self.classifier.weights) if self.classifier else 0)
+        seconds = bound * (2 * negatives + 4 if searching else 1) + forward * (1 + negatives)
+        if self.attack or not searching or self.verifier in TIMED_VERIFIERS:
+            seconds += 100 * (_CALL_SECONDS + forward * claims)
+        return seconds + 200 * (_CALL_SECONDS + forward) * (self.negatives == "adversarial")
 
     def _most_negatives(self) -> int:
         if self.negatives == "adversarial":

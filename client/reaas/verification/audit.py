@@ -1,0 +1,171 @@
+"""`reaas verify`: radii, and verdicts where an epsilon is given, for one encoder or several."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reaas import schemas
+from reaas.client import Client
+from reaas.data import Dataset
+from reaas.errors import DataError, ReaasError
+from reaas.results import write_csv
+from reaas.schemas.verifications import DEFAULT_NEGATIVES, TIMED_VERIFIERS
+from reaas.session import Session
+from reaas.verification.submission import Verification, submit_verification
+
+COLUMNS = ["encoder", "id", "label", "radius", "radii", "attack_radii", "verdicts", "negative_ids"]
+COLUMNS += ["prediction", "classifier_radius", "classifier_verdict", "note", "error"]
+# With more pairs than this, the counterexamples' pixels would take gigabytes.
+MOST_SHOWN_PAIRS = 2000
+
+
+@dataclass(frozen=True)
+class Options:
+    epsilon: float | None = None
+    verifier: str | None = None
+    negatives: int | str | None = None
+    seconds: float | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Audit:
+    """One encoder's results. `classes` are those of its linear classifier, if it has one."""
+
+    encoder: schemas.Encoder
+    dataset: Dataset
+    radii: Verification
+    verdicts: Verification | None
+    classes: list[str] | None
+
+    def pair_radii(self, name: str = "radii") -> np.ndarray:
+        """Of every pair. An attack that found nothing counts as infinite."""
+        found = [it for values in self.radii.values for it in values.get(name, ())]
+        return np.array([np.inf if it is None else it for it in found])
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        answered = next(values for values in self.radii.values if values)
+        figures = {
+            "encoder": self.encoder.name,
+            "encoder_digest": self.encoder.digest,
+            "count": len(self.dataset),
+            "failed": len(self.errors),
+            "pairs": self.radii.summary["pairs"],
+            "verifier": answered["verifier"],
+            "failure_probability": answered["failure_probability"],
+            "acr_cl": self.radii.summary["acr_cl"],
+            "mean_attack_radius": float(self.pair_radii("attack_radii").clip(max=1).mean()),
+            "acr_le": self.radii.summary.get("acr_le"),
+            "accuracy": None,
+            "queries": self.radii.queries + (self.verdicts.queries if self.verdicts else 0),
+        }
+        if self.classes:
+            right = [row["prediction"] == row["label"] for row in self.rows() if "radius" in row]
+            figures["accuracy"] = float(np.mean(right))
+        if self.verdicts:
+            verifier = next(values for values in self.verdicts.values if values)["verifier"]
+            figures |= self.verdicts.summary | {"verdict_verifier": verifier}
+        return figures
+
+    @property
+    def errors(self) -> dict[int, str]:
+        return (self.verdicts.errors if self.verdicts else {}) | self.radii.errors
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        errors = self.errors
+        for position, values in enumerate(self.radii.values):
+            row = {"encoder": self.encoder.name, "id": self.dataset.ids[position], **values}
+            row |= self.verdicts.values[position] if self.verdicts else {}
+            row["label"] = self.dataset.labels[position] if self.dataset.labels else None
+            if self.classes and "prediction" in row:
+                row["prediction"] = self.classes[row["prediction"]]
+            yield row | {"error": errors.get(position)}
+
+    def counterexamples(self) -> Iterator[dict[str, Any]]:
+        for position, values in enumerate(self.verdicts.values if self.verdicts else ()):
+            name = self.dataset.ids[position]
+            for negative, found in zip(
+                values.get("negative_ids", ()), values.get("counterexamples", ()), strict=True
+            ):
+                if found:
+                    yield {"encoder": self.encoder.name, "id": name, "negative": negative, **found}
+
+
+def audit_encoders(
+    client: Client,
+    dataset: Dataset,
+    names: Sequence[str | None],
+    train: Dataset | None,
+    options: Options,
+    out: Path,
+) -> list[Audit]:
+    """Verify, and write the folder `out`. Run again after an interruption, it picks up its jobs."""
+    from reaas.report.verification import write_report
+
+    if dataset.modality != "image":
+        raise DataError("only images can be verified")
+    if train is not None and (train.labels is None or dataset.labels is None):
+        raise DataError("ACR_LE needs labels, both in --train and in the images to verify")
+    encoders = list({it.name: it for it in (client.encoder(name) for name in names)}.values())
+    for encoder in encoders:
+        if options.verifier not in (None, *encoder.verifiers):
+            offered = ", ".join(encoder.verifiers)
+            raise ReaasError(f"{encoder.name} offers {offered}, and not {options.verifier!r}")
+    out.mkdir(parents=True, exist_ok=True)
+    with client.session(out / "verify") as session:
+        audits = [_audit(client, session, dataset, it, train, options) for it in encoders]
+        summary = audits[0].figures | {"encoders": [audit.figures for audit in audits]}
+        (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        write_csv(out / "results.csv", COLUMNS, (row for audit in audits for row in audit.rows()))
+        lines = [json.dumps(it) + "\n" for audit in audits for it in audit.counterexamples()]
+        (out / "counterexamples.jsonl").write_text("".join(lines))
+        write_report(out / "report.html", audits, options)
+    return audits
+
+
+def _audit(
+    client: Client,
+    session: Session,
+    dataset: Dataset,
+    encoder: schemas.Encoder,
+    train: Dataset | None,
+    options: Options,
+) -> Audit:
+    head = None if train is None else _linear_head(session, train, encoder, options.seed)
+    fields = vars(options) | {"classifier": head}
+
+    def run(label: str, **changes: Any) -> Verification:
+        job = submit_verification(client, session, dataset, encoder, fields | changes)
+        return Verification.of(job.wait(label=f"{label} on {encoder.name}"))
+
+    verdicts, verifier = None, options.verifier
+    if options.epsilon is not None:
+        negatives = 1 if isinstance(options.negatives, str) else options.negatives
+        shown = len(dataset) * (negatives or DEFAULT_NEGATIVES) <= MOST_SHOWN_PAIRS
+        if not shown:
+            session.progress.say(f"Over {MOST_SHOWN_PAIRS:,} pairs: counterexamples are not saved")
+        verdicts = run("Verdicts", counterexamples=shown)
+        # The time budget went on the epsilon that was asked for.
+        verifier = "crown" if verifier in TIMED_VERIFIERS else verifier
+    radii = run("Radii", epsilon=None, attack=True, verifier=verifier)
+    return Audit(encoder, dataset, radii, verdicts, head and head.classes)
+
+
+def _linear_head(session: Session, train: Dataset, encoder: schemas.Encoder, seed: int) -> Any:
+    from reaas.heads import train_head
+
+    results = session.run(f"Features on {encoder.name}", "features", train, encoder)
+    features, labels = results.require_features(), train.labels or []
+    for line in results.failures():
+        session.progress.say(f"Left out of training: {line}")
+    kept = [position for position in range(len(train)) if position not in results.errors]
+    tick = session.progress.stage("Training the classifier")
+    return train_head(
+        features[kept], [labels[it] for it in kept], head="linear", seed=seed, progress=tick
+    )

@@ -1,0 +1,119 @@
+"""From a user's images, negatives and classifier to a verification job, and its results."""
+
+import base64
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reaas import schemas
+from reaas.data import Dataset, RawInput, Source, open_dataset, to_pixels
+from reaas.data.dataset import label_text
+from reaas.errors import DataError, InputError, ReaasError
+from reaas.jobs import Job
+from reaas.results import Results
+from reaas.session import Session
+
+if TYPE_CHECKING:
+    from reaas.client import Client
+    from reaas.heads import Head
+
+Negatives = int | str | Sequence[Source] | None
+
+
+@dataclass
+class Verification(Results):
+    """`summary` has ACR_CL or the instance accuracies; `values`, each image's own fields."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, job: Job) -> "Verification":
+        results = job.results()
+        results.require_an_answer()
+        if job.states[0].status == "cancelled":
+            raise ReaasError(f"{job.id} was cancelled")
+        return cls(**vars(results), summary=job.states[0].summary or {})
+
+
+def submit_verification(
+    client: "Client",
+    session: Session,
+    dataset: Dataset,
+    encoder: schemas.Encoder,
+    fields: dict[str, Any],
+) -> Job:
+    if dataset.modality != "image":
+        raise DataError("only images can be verified")
+    fields = {name: _plain(value) for name, value in fields.items() if value is not None}
+    labels = fields.pop("labels", None)
+    if hasattr(head := fields.get("classifier"), "classes"):
+        fields["classifier"] = _as_classifier(head, encoder)
+        labels = _class_indices(dataset.labels if labels is None else labels, head.classes)
+    labels = None if labels is None else [_plain(label) for label in labels]
+    if isinstance(fields.get("negatives"), Integral | float | str | None):
+        # Negatives are drawn within a job, so the data cannot be split over several.
+        return session.submit("verifications", dataset, encoder, labels, whole=True, **fields)
+    inputs = _with_negatives(dataset, fields.pop("negatives"))
+    body = fields | {"encoder": encoder.digest, "inputs": inputs, "labels": labels}
+    headers = {"Idempotency-Key": uuid.uuid4().hex}
+    job = client.transport.fetch(
+        schemas.Job, "POST", "/v1/verifications", json=body, headers=headers
+    )
+    return client.job(job.id)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or torch scalar as JSON's own."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _with_negatives(dataset: Dataset, negatives: Sequence[Source]) -> list[dict[str, Any]]:
+    if len(negatives) != len(dataset):
+        raise DataError(f"there are {len(dataset):,} inputs and {len(negatives):,} negative lists")
+    inputs = _as_inputs(dataset)
+    for item, own in zip(inputs, negatives, strict=True):
+        item["negatives"] = _as_inputs(open_dataset(own))
+    return inputs
+
+
+def _as_inputs(dataset: Dataset) -> list[dict[str, Any]]:
+    inputs = []
+    for name, raw in zip(dataset.ids, dataset, strict=True):
+        try:
+            inputs.append({"id": name, **_content(raw)})
+        except InputError as error:
+            raise DataError(f"input or negative {name!r}: {error}") from None
+    return inputs
+
+
+def _content(raw: RawInput) -> dict[str, Any]:
+    if isinstance(raw, bytes):
+        return {"image": base64.b64encode(raw).decode()}
+    pixels = to_pixels(raw)
+    return {"pixels": (pixels / 255 if pixels.dtype == np.uint8 else pixels).tolist()}
+
+
+def _as_classifier(head: "Head", encoder: schemas.Encoder) -> dict[str, Any]:
+    import torch
+
+    if head.kind != "linear":
+        raise ReaasError(f"ACR_LE is for a linear head, and this one is {head.kind}")
+    if head.encoder_digest not in (None, encoder.digest):
+        raise ReaasError(f"the head was trained on another encoder than {encoder.name}")
+    unit = torch.eye(head.graph.input_shape[0], dtype=torch.float64)
+    biases = head.graph.forward(torch.zeros_like(unit[:1]))[0]
+    return {"weights": (head.graph.forward(unit) - biases).T.tolist(), "biases": biases.tolist()}
+
+
+def _class_indices(labels: Sequence[object] | None, classes: list[str]) -> list[int]:
+    if labels is None:
+        raise DataError("ACR_LE needs a label for each image, and these have none")
+    rows = {name: row for row, name in enumerate(classes)}
+    try:
+        return [rows[label_text(_plain(label))] for label in labels]
+    except KeyError as error:
+        raise DataError(f"the label {error} is not one of the classifier's classes") from None

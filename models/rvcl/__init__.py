@@ -1,0 +1,1 @@
+"""RVCL (Wang and Liu, 2022): verifying an encoder in L-infinity, without labels."""
