@@ -18,7 +18,7 @@ WORDS_PER_PASS = 8192
 class LstmEncoder(TextEncoder):
     architecture = "lstm"
     method = "crown"
-    costs = (1e-3, 5e-3)
+    costs = (1.5e-3, 2e-2)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,7 @@ from models.runners import ChunkRequest, ChunkResult
 from models.text.encoder import Rows, TextEncoder
 from reaas.errors import InputError
 
-WORDS_PER_BLOCK = 2**16
+WORDS_PER_BLOCK = 2**14
 
 
 def run_features(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
