@@ -74,7 +74,7 @@ def lirpa_supports(graph: Graph) -> bool:
 
 def uses_patches(graph: Graph) -> bool:
     convolutions = [layer for layer, _ in graph.nodes if isinstance(layer, Conv)]
-    pairs = [shape[1:] for shape in graph.shapes if len(shape) == 3]
+    pairs: list[Shape] = [shape[1:] for shape in graph.shapes if len(shape) == 3]
     for layer in convolutions:
         pairs += [layer.reach, pair(layer.stride), sides(layer.padding)[:2]]
     return all(height == width for height, width in pairs)

@@ -1,6 +1,7 @@
 """The range of each ReLU's slope between an image and any point within a radius of it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -50,8 +51,6 @@ def local_slopes(query: Queries, radius: float, dtype: torch.dtype) -> dict[int,
         (source,) = graph.nodes[value - 1].inputs
         z = values[source]
         unsure = ~(z.abs() >= known)
-        found = measure_neurons(
-            graph, source, unsure.to(dtype), centres, lambda rows, at=source: reach(at, rows)
-        )
+        found = measure_neurons(graph, source, unsure.to(dtype), centres, partial(reach, source))
         slopes[value] = Slopes.within(z, torch.where(unsure, torch.fmin(found, known), known))
     return slopes

@@ -32,7 +32,8 @@ _NAMES = {layer: name for name, layer in LAYERS.items()}
 
 
 def describe_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    nodes, tensors = [], {}
+    nodes = []
+    tensors: dict[str, Tensor] = {}
     for value, (layer, inputs) in graph.numbered():
         weights = layer.tensors()
         tensors |= {f"{value}.{name}": _narrowest(weight) for name, weight in weights.items()}
