@@ -14,8 +14,9 @@ from flask_openapi import OpenAPI
 from flask_openapi.models import Operation
 from flask_openapi.utils import get_responses
 
-from api import accounts, encoders, health, jobs, results, synonyms, uploads, webhooks
+from api import accounts, encoders, health, jobs, metrics, results, synonyms, uploads, webhooks
 from api.access import check_access
+from api.admin import page, reports
 from api.context import Parts
 from api.problems import invalid_fields, register_problems
 from api.rate_limit import RateLimit
@@ -34,7 +35,10 @@ BLUEPRINTS = [
     synonyms.routes,
     accounts.routes,
     webhooks.routes,
+    reports.routes,
+    page.routes,
     health.routes,
+    metrics.routes,
 ]
 _PROBES = ("/healthz", "/readyz")
 

@@ -31,6 +31,9 @@ metadata = MetaData(
     }
 )
 Serial = BigInteger().with_variant(Integer, "sqlite")
+# A query uses a partial index only if it repeats the index's condition.
+FAILED_JOB = "status = 'failed'"
+FAILING_DELIVERY = "(status = 'failed' OR (status = 'pending' AND failures > 0))"
 
 
 class Moment(TypeDecorator):
@@ -76,6 +79,14 @@ keys = Table(
     required("admin", Boolean),
     required("created_at", Moment),
     Column("revoked_at", Moment),
+)
+
+admin_sessions = Table(
+    "admin_sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    required("key_id", ForeignKey("keys.id")),
+    required("expires_at", Moment),
 )
 
 encoder_files = Table(
@@ -172,6 +183,7 @@ jobs = Table(
     partial_index("active_jobs", "account_id", "finished_at", where="finished_at IS NULL"),
     partial_index("upload_jobs", "upload_id", where="upload_id IS NOT NULL"),
     partial_index("expiring_jobs", "expires_at", where="expires_at IS NOT NULL"),
+    partial_index("failed_jobs", "id", where=FAILED_JOB),
 )
 
 # Only work that remains: a chunk's row goes when its results come.
@@ -269,6 +281,7 @@ deliveries = Table(
         "due_deliveries", "account_id", "next_attempt_at", where="next_attempt_at IS NOT NULL"
     ),
     Index("expiring_deliveries", "expires_at"),
+    partial_index("failing_deliveries", "id", where=FAILING_DELIVERY),
 )
 
 workers = Table(

@@ -17,6 +17,7 @@ class Config(Limits):
     chunk_seconds: PositiveFloat = 1
     shutdown_seconds: PositiveFloat = 5
     api_threads: PositiveInt = 64
+    metrics_token: str = ""
     webhook_allow: tuple[IPv4Network | IPv6Network, ...] = ()
     webhook_timeout_seconds: PositiveFloat = 15
     webhook_retry_seconds: tuple[float, ...] = (

@@ -99,6 +99,8 @@ def upgrade() -> None:
         **where("next_attempt_at IS NOT NULL"),
     )
     op.create_index("expiring_deliveries", "deliveries", ["expires_at"])
+    failing = where("(status = 'failed' OR (status = 'pending' AND failures > 0))")
+    op.create_index("failing_deliveries", "deliveries", ["id"], **failing)
     op.create_table(
         "encoders",
         required("id", sa.Integer()),
@@ -220,6 +222,7 @@ def upgrade() -> None:
         "active_jobs", "jobs", ["account_id", "finished_at"], **where("finished_at IS NULL")
     )
     op.create_index("expiring_jobs", "jobs", ["expires_at"], **where("expires_at IS NOT NULL"))
+    op.create_index("failed_jobs", "jobs", ["id"], **where("status = 'failed'"))
     op.create_index(
         "job_keys",
         "jobs",
@@ -263,6 +266,14 @@ def upgrade() -> None:
         sa.Column("features", sa.LargeBinary()),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_results_job_id"),
         sa.PrimaryKeyConstraint("job_id", "start", name="pk_results"),
+    )
+    op.create_table(
+        "admin_sessions",
+        required("digest", sa.Text()),
+        required("key_id", sa.Text()),
+        required("expires_at", MOMENT),
+        sa.ForeignKeyConstraint(["key_id"], ["keys.id"], name="fk_admin_sessions_key_id"),
+        sa.PrimaryKeyConstraint("digest", name="pk_admin_sessions"),
     )
     if op.get_bind().dialect.name == "postgresql":
         # Pixels, weights and features hardly compress, and trying is slow.

@@ -1,0 +1,1 @@
+"""What an admin key opens: the routes under /v1/admin, and the /admin page."""

@@ -1,0 +1,79 @@
+"""The geometry of the usage charts, in percent of the plot, so that they fit any window."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+COLOURS = 6  # accounts beyond these share one more
+DAYS_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    by_day: dict[str, float]
+
+    @property
+    def total(self) -> float:
+        return sum(self.by_day.values())
+
+
+@dataclass(frozen=True)
+class Bar:
+    series: int
+    day: date
+    value: float
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    bars: list[Bar]
+    levels: list[tuple[float, float]]  # a grid line's value and y
+    dates: list[tuple[date, float]]  # a named day and its x
+
+
+def series_by_account(usage: list[dict[str, Any]], unit: str) -> list[Series]:
+    """The busiest accounts, busiest first, and then the others as one."""
+    by_account: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in usage:
+        if row[unit]:
+            by_account[row["account"]][row["day"]] = row[unit]
+    ranked = sorted((Series(*item) for item in by_account.items()), key=lambda one: -one.total)
+    if len(ranked) <= COLOURS + 1:
+        return ranked
+    others: dict[str, float] = defaultdict(float)
+    for series in ranked[COLOURS:]:
+        for day, value in series.by_day.items():
+            others[day] += value
+    return [*ranked[:COLOURS], Series(f"{len(ranked) - COLOURS:,} other accounts", dict(others))]
+
+
+def stack_by_day(series: list[Series], days: list[date]) -> Chart:
+    columns = [[one.by_day.get(day.isoformat(), 0) for one in series] for day in days]
+    highest = max(map(sum, columns)) or 1
+    step = _round_step(highest / 4)
+    steps = math.ceil(highest / step)
+    scale, slot = 100 / (steps * step), 100 / len(days)
+    bars = []
+    for position, (day, column) in enumerate(zip(days, columns, strict=True)):
+        x, y = (position + 0.12) * slot, 100.0
+        for index, value in enumerate(column):
+            y -= value * scale
+            bars += [Bar(index, day, value, x, y, 0.76 * slot, value * scale)] if value else []
+    named = range(len(days) - 1, -1, -math.ceil(len(days) / DAYS_NAMED))
+    return Chart(
+        bars,
+        levels=[(level * step, 100 - 100 * level / steps) for level in range(steps + 1)],
+        dates=[(days[position], (position + 0.5) * slot) for position in named],
+    )
+
+
+def _round_step(least: float) -> float:
+    power = 10 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)

@@ -1,0 +1,35 @@
+"""Numbers, times and addresses as the admin page says them."""
+
+from datetime import datetime
+
+from tasks.destinations import parse_url
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def short(value: float) -> str:
+    return _in_units(value, [(1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")])
+
+
+def duration(seconds: float) -> str:
+    return _in_units(seconds, [(86400, " d"), (3600, " h"), (60, " min"), (1, " s")])
+
+
+def size(count: int) -> str:
+    return _in_units(int(count), [(1e9, " GB"), (1e6, " MB"), (1e3, " kB"), (1, " B")])
+
+
+def time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}"
+
+
+def host(url: str) -> str:
+    """The rest of a webhook's URL often holds a token."""
+    return parse_url(url).netloc.decode()
+
+
+def _in_units(value: float, units: list[tuple[float, str]]) -> str:
+    scale, name = next((unit for unit in units if value >= unit[0]), units[-1])
+    return number(value / scale) + name

@@ -1,0 +1,122 @@
+"""Backups. On either database a backup is one SQLite file, so it also moves a service between them.
+
+The file has the service's own schema, and says which revision of it.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    LargeBinary,
+    NullPool,
+    create_engine,
+    delete,
+    exc,
+    func,
+    insert,
+    select,
+    text,
+)
+
+from db import schema
+from db.database import Database
+from db.tables import accounts, admin_sessions, encoder_files, encoders, metadata, workers
+from reaas.errors import ReaasError
+
+_KEPT = [table for table in metadata.sorted_tables if table not in (workers, admin_sessions)]
+ROWS_A_STEP, LARGE_ROWS_A_STEP = 1000, 8
+
+
+def back_up(database: Database, path: Path) -> dict[str, int]:
+    """Save one moment of a service, which may keep running. Returns each table's count of rows."""
+    if path.exists():
+        raise ReaasError(f"{path} exists already")
+    if not path.parent.is_dir():
+        raise ReaasError(f"there is no folder {path.parent}")
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as folder:
+        partial = Path(folder) / "backup"
+        partial.touch(mode=0o600)  # it holds weights, inputs and webhook secrets
+        empty = Database(URL.create("sqlite", database=str(partial)).render_as_string())
+        schema.migrate(empty)
+        empty.close()
+        with _snapshot(database) as source, _open(partial, "rw") as target:
+            target.exec_driver_sql("PRAGMA journal_mode=DELETE")  # one file, and written once
+            counts = _copy(source, target)
+            target.commit()
+        partial.rename(path)
+    return counts
+
+
+def restore(database: Database, path: Path) -> dict[str, int]:
+    """Fill a database that has nothing to lose, in one transaction."""
+    with _open_backup(path) as source, database.writing() as target:
+        own_encoder = select(encoders.c.id).where(encoders.c.bundle_digest.is_(None))
+        if target.execute(select(accounts.c.id).union_all(own_encoder).limit(1)).first():
+            raise ReaasError("this database has accounts or encoders: restore into a new one")
+        for bundled in (encoders, encoder_files):
+            target.execute(delete(bundled))
+        counts = _copy(source, target)
+        if database.is_postgres:
+            _advance_sequences(target)
+    return counts
+
+
+@contextmanager
+def _snapshot(database: Database) -> Iterator[Connection]:
+    with database.reading() as connection:
+        if database.is_postgres:
+            connection.execution_options(isolation_level="REPEATABLE READ")
+        else:
+            connection.exec_driver_sql("BEGIN")
+        yield connection
+
+
+def _open(path: Path, mode: str) -> Connection:
+    url = URL.create(
+        "sqlite", database=path.resolve().as_uri(), query={"mode": mode, "uri": "true"}
+    )
+    return create_engine(url, poolclass=NullPool, hide_parameters=True).connect()
+
+
+@contextmanager
+def _open_backup(path: Path) -> Iterator[Connection]:
+    with _open(path, "ro") as connection:
+        try:
+            damage = connection.scalar(text("PRAGMA quick_check(1)"))
+            revision = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        except exc.DatabaseError as error:
+            damage = str(error.orig)
+        if damage != "ok":
+            raise ReaasError(f"{path} is not a whole backup: {' '.join(damage.split())}")
+        if revision > schema.REVISION:
+            raise ReaasError(f"{path} is from a newer version, with schema {revision}")
+        if revision < schema.REVISION:
+            raise ReaasError(
+                f"{path} is from an older version: first run `reaas-server migrate` on a copy, "
+                "with REAAS_DATABASE_URL=sqlite:///COPY"
+            )
+        yield connection
+
+
+def _copy(source: Connection, target: Connection) -> dict[str, int]:
+    counts = dict.fromkeys((table.name for table in _KEPT), 0)
+    for table in _KEPT:
+        is_large = any(isinstance(column.type, LargeBinary) for column in table.columns)
+        step = LARGE_ROWS_A_STEP if is_large else ROWS_A_STEP
+        for rows in source.execute(select(table).execution_options(yield_per=step)).partitions():
+            target.execute(insert(table), [row._asdict() for row in rows])
+            counts[table.name] += len(rows)
+    return counts
+
+
+def _advance_sequences(connection: Connection) -> None:
+    """Rows that bring their own ids leave PostgreSQL's counters behind."""
+    for table in _KEPT:
+        column = table.autoincrement_column
+        if column is not None:
+            sequence = func.pg_get_serial_sequence(table.name, column.name)
+            connection.execute(select(func.setval(sequence, func.max(column))))

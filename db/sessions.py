@@ -1,0 +1,54 @@
+"""Sessions of the admin page. They are rows, so that every API process knows them.
+
+A cookie is a random token, signed with its key's digest. Only the token's hash is stored, so
+reading the database, or a backup, is not enough to make one.
+"""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from itsdangerous import Signer
+from sqlalchemy import Connection, delete, insert, select
+
+from db.accounts import Caller
+from db.database import now
+from db.tables import accounts, admin_sessions, keys
+
+LIFE = timedelta(hours=12)
+
+
+def begin_session(connection: Connection, key_id: str) -> str:
+    """Return the new session's cookie."""
+    connection.execute(delete(admin_sessions).where(admin_sessions.c.expires_at <= now()))
+    token = secrets.token_urlsafe(32)
+    row = {"digest": _token_digest(token), "key_id": key_id, "expires_at": now() + LIFE}
+    connection.execute(insert(admin_sessions), row)
+    key_digest = connection.execute(select(keys.c.digest).filter_by(id=key_id)).scalar_one()
+    return _signer(key_digest).sign(token).decode()
+
+
+def session_holder(connection: Connection, cookie: str) -> Caller | None:
+    """Whose cookie this is, while its key would still be let in."""
+    row = connection.execute(
+        select(keys, accounts.c.name)
+        .select_from(admin_sessions.join(keys).join(accounts))
+        .where(admin_sessions.c.digest == _token_digest(cookie))
+        .where(admin_sessions.c.expires_at > now())
+        .where(keys.c.admin, keys.c.revoked_at.is_(None), accounts.c.suspended_at.is_(None))
+    ).first()
+    if row is None or not _signer(row.digest).validate(cookie):
+        return None
+    return Caller(row.account_id, row.name, row.id, admin=True, suspended=False)
+
+
+def end_session(connection: Connection, cookie: str) -> None:
+    connection.execute(delete(admin_sessions).filter_by(digest=_token_digest(cookie)))
+
+
+def _token_digest(cookie: str) -> str:
+    return hashlib.sha256(cookie.partition(".")[0].encode()).hexdigest()
+
+
+def _signer(key_digest: str) -> Signer:
+    return Signer(key_digest, salt="admin session", digest_method=hashlib.sha256)
