@@ -8,7 +8,7 @@ from flask import Flask, Response, request
 from pydantic import ValidationError
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from db.database import OUTAGES
+from db.database import OUTAGES, cause_of
 from db.errors import Refusal
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import FieldProblem, Problem
@@ -106,7 +106,7 @@ def register_problems(app: Flask) -> None:
     @app.errorhandler(Exception)
     def unexpected(error: Exception) -> Response:
         if isinstance(error, OUTAGES):
-            log.warning("database unreachable", error=str(error))
+            log.warning("database unreachable", error=cause_of(error))
             return problem("unavailable", "the database is unavailable; try again shortly")
         log.exception("request failed")
         return problem("internal_error", "the service failed; its log has the X-Request-Id")

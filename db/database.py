@@ -44,9 +44,21 @@ class Database:
         """One transaction, committed unless the block raises."""
         return self._writer.begin()
 
+    def own_connection(self) -> Any:
+        """The driver's connection, taken out of the pool. The caller closes it."""
+        pooled = self._reader.raw_connection()
+        connection = pooled.driver_connection
+        pooled.detach()
+        return connection
+
     def close(self) -> None:
         self._reader.dispose()
         self._writer.dispose()
+
+
+def cause_of(outage: Exception) -> str:
+    """The driver's own words, on one line and without the statement."""
+    return " ".join(str(getattr(outage, "orig", outage)).split())
 
 
 def now() -> datetime:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from sqlalchemy import Connection, text
 
@@ -51,12 +50,10 @@ class Endings:
         import psycopg
 
         while not self.closed:
-            with suppress(psycopg.Error, *OUTAGES), self._database.reading() as connection:
-                driver: Any = connection.connection.driver_connection
-                connection.detach()
-                driver.execute(f"LISTEN {CHANNEL}")
+            with suppress(psycopg.Error, *OUTAGES), self._database.own_connection() as listener:
+                listener.execute(f"LISTEN {CHANNEL}")
                 while not self.closed:
-                    for notice in driver.notifies(timeout=1):
+                    for notice in listener.notifies(timeout=1):
                         self._tell(notice.payload)
             time.sleep(1)
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from reaas.errors import ReaasError
-from service.commands import accounts, demo, encoders, pretrain, serve
+from service.commands import accounts, audit, demo, encoders, operations, pretrain, serve
 
 app = typer.Typer(
     help="Run a robust encoder as a service. Settings are REAAS_* environment variables.",
@@ -19,6 +19,9 @@ for command in (
     serve.worker,
     serve.scheduler,
     serve.migrate,
+    operations.backup,
+    operations.restore,
+    operations.health,
     demo.demo,
     pretrain.pretrain,
     accounts.usage,
@@ -27,6 +30,7 @@ for command in (
 app.add_typer(accounts.keys, name="keys")
 app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(encoders.encoders, name="encoders")
+app.add_typer(audit.audit, name="audit")
 
 
 @app.callback()
@@ -42,9 +46,8 @@ def main() -> None:
     except (ReaasError, OSError) as error:
         sys.exit(f"Error: {error}")
     except Exception as error:
-        from db.database import OUTAGES
+        from db.database import OUTAGES, cause_of
 
         if not isinstance(error, OUTAGES):
             raise
-        cause = " ".join(str(getattr(error, "orig", error)).split())
-        sys.exit(f"Error: the database is unavailable: {cause}")
+        sys.exit(f"Error: the database is unavailable: {cause_of(error)}")

@@ -12,7 +12,7 @@ from celery.worker import state
 from celery.worker.request import Request
 
 from db import leases, lifecycle
-from db.database import OUTAGES, Database
+from db.database import OUTAGES, Database, cause_of
 from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from reaas.errors import ReaasError
 from tasks.answers import answer
@@ -63,7 +63,7 @@ def give_back_held(app: Celery, blame: int, **holder: str) -> None:
             for chunk in held:
                 leases.give_back(connection, chunk, blame)
     except OUTAGES as error:
-        log.warning("database unreachable; the leases will expire", error=str(error))
+        log.warning("database unreachable; the leases will expire", error=cause_of(error))
         return
     for chunk in held:
         log.warning("chunk given back", job_id=chunk.job_id, start=chunk.start, blame=blame)
@@ -83,7 +83,7 @@ def run_next_chunk(task: Task, queue: str) -> None:
                 wake(task.app, queue)
             run_claim(place, claim, task.app.conf.reaas_device)
     except OUTAGES as error:
-        log.warning("database unreachable", error=str(error))
+        log.warning("database unreachable", error=cause_of(error))
         give_back_held(task.app, leases.BLAMELESS, lease=request.id)
 
 

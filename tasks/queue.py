@@ -26,6 +26,9 @@ def create_celery(config: Config) -> Celery:
     if config.uses_redis:
         url = config.broker_url
         options |= {"socket_connect_timeout": 1, "socket_timeout": 2}
+        # Leases replace redelivery. And an ack that fails while Redis restarts is never retried,
+        # which would leave the worker believing itself full for ever.
+        options |= {"ack_emulation": False}
     else:
         url, app.conf.broker_transport = "localhost", "tasks.sqlite_broker:Transport"
         options |= {"path": make_url(config.broker_url).database}

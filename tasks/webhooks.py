@@ -12,7 +12,7 @@ from sqlalchemy import Row
 from standardwebhooks.webhooks import Webhook
 
 from db import webhooks
-from db.database import OUTAGES, Database, now
+from db.database import OUTAGES, Database, cause_of, now
 from tasks.config import Config
 from tasks.destinations import (
     DestinationError,
@@ -54,7 +54,9 @@ class Courier:
             while not self.stopping.is_set() and self._deliver_next(account_id):
                 pass
         except OUTAGES as error:
-            log.warning("database unreachable; the event will fall due again", error=str(error))
+            log.warning(
+                "database unreachable; the event will fall due again", error=cause_of(error)
+            )
 
     def _deliver_next(self, account_id: int) -> bool:
         config = self._config

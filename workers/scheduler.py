@@ -8,7 +8,7 @@ from collections.abc import Callable
 import structlog
 
 from db import leases
-from db.database import OUTAGES, Database
+from db.database import OUTAGES, Database, cause_of
 from tasks import sweep
 from tasks.config import Config
 from tasks.queue import create_celery
@@ -60,7 +60,7 @@ class Scheduler:
                 more = duty()
             except OUTAGES as error:
                 self._healthy_since = time.monotonic()
-                log.warning("database unreachable", error=str(error))
+                log.warning("database unreachable", error=cause_of(error))
             except Exception:
                 log.exception("a duty of the scheduler failed")
             self._stopping.wait(BREATH_SECONDS if more else pause)

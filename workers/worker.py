@@ -12,7 +12,7 @@ from typing import Any
 import billiard
 import structlog
 from celery import Celery, current_app, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from db import leases, workers
 from db.database import OUTAGES
@@ -48,6 +48,7 @@ def run_worker(config: Config, queue: str, device: str, processes: int, log_leve
         broker_channel_error_retry=True,
     )
     warnings.simplefilter("ignore", SecurityWarning)  # about pickles as root; we take only JSON
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # of a default that we set
     app.set_default()
     app.set_current()
     name = f"{queue}-{os.getpid()}-{secrets.token_hex(2)}@{socket.gethostname()}"

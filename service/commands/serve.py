@@ -134,7 +134,7 @@ def _begin_part() -> "Settings":
     """As `_begin`, and wait out a database that is still starting."""
     import structlog
 
-    from db.database import OUTAGES
+    from db.database import OUTAGES, cause_of
     from service.settings import load_settings, open_database
 
     settings = load_settings()
@@ -144,5 +144,5 @@ def _begin_part() -> "Settings":
             open_database(settings).close()
             return settings
         except OUTAGES as error:
-            structlog.get_logger().warning("waiting for the database", error=str(error))
+            structlog.get_logger().warning("waiting for the database", error=cause_of(error))
             time.sleep(1)
