@@ -17,12 +17,7 @@ from reaas.heads.orthogonal import OrthogonalDescent
 # The last stage, which merges what is left into the features, follows from --size.
 ARCHITECTURES = {
     "small": [StagePlan(4, 64, 3), StagePlan(2, 128, 2), StagePlan(2, 256, 1)],
-    "standard": [
-        StagePlan(2, 32, 3),
-        StagePlan(2, 128, 5),
-        StagePlan(2, 256, 5),
-        StagePlan(2, 512, 2),
-    ],
+    "standard": [StagePlan(4, 80, 5), StagePlan(2, 192, 3), StagePlan(2, 320, 1)],
 }
 STRIDE = 16  # of every architecture
 LOGIT_MARGIN = 2.0
@@ -31,13 +26,13 @@ BIAS_RATE_SHARE = 0.15
 
 @dataclass(frozen=True)
 class LipschitzSettings(ImageSettings, Schedule):
-    epochs: int = 200
-    rate: float = 0.02
+    epochs: int = 15
+    rate: float = 0.05
     batch: int = 1024
     architecture: str = "standard"
     dimension: int = 512
     temperature: float = 0.7
-    spread: float = 0.05
+    spread: float = 0.06
     labels: bool = True
 
 

@@ -11,7 +11,7 @@ from reaas.heads.orthogonal import OrthogonalDescent, OrthogonalStack, turn
 DEPTH = 3
 WIDTHS = (32, 256)  # the least and the most
 BATCH = 512
-TURN_RATE = 0.04
+TURN_RATE = 0.1
 ROW_RATE = 0.01
 LOGIT_MARGIN = 2.0
 NOISE = 0.3  # of the features' spread, in all
