@@ -13,8 +13,8 @@ from models.rvcl.planes import Plane, Planes
 from models.rvcl.reduced import Bound, Goal, highest
 from models.rvcl.slopes import first_slopes, proves_by_slopes
 
-# Most goals fall to the first, short round.
-_PLANE_STEPS = (30, 300)
+# Most goals fall to the first, short round. With few neurons, the tree is quicker than a second.
+_PLANE_STEPS, _FEW_NEURONS = (30, 300), 64
 _DOMAIN_STEPS = 12
 _BATCH_WEIGHTS = 2**27
 
@@ -36,7 +36,8 @@ def branch_and_bound(goal: Goal, budget: Budget) -> Finding:
     if proves_by_slopes(goal, slopes, budget):
         return Finding(proven=True)
     planes = Planes(goal, slopes, budget)
-    for steps in _PLANE_STEPS:
+    few = sum(map(len, goal.stages)) <= _FEW_NEURONS
+    for steps in _PLANE_STEPS[:1] if few else _PLANE_STEPS:
         if planes.prove(steps, budget):
             return Finding(proven=True)
         corner = planes.bound(torch.float32).inputs.sign()

@@ -67,6 +67,7 @@ class Planes:
         slopes = [slope.to(dtype) for slope in self.slopes]
         return highest(self.goal.form.to(dtype), self.goal.stages_in(dtype), slopes, covers)
 
+    @torch.no_grad()
     def frozen(self) -> list[Plane]:
         """The planes as they stand, in float64."""
         planes = []

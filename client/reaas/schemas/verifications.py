@@ -18,6 +18,7 @@ AUTHORS_NEGATIVE_EPSILON = 0.225 * 16 / 255
 _CALL_SECONDS = 0.002  # of one step of an attack, however small the network
 
 Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Weight = Annotated[Finite, Field(ge=-1e30, le=1e30)]
 Epsilon = Annotated[Finite, Field(ge=0, le=1)]
 
 
@@ -41,8 +42,8 @@ class VerificationInput(Input):
 class Classifier(Request):
     """A linear classifier on the features. With `labels`, it adds ACR_LE."""
 
-    weights: list[list[Finite]] = Field(min_length=2, max_length=1000, description="A row a class.")
-    biases: list[Finite]
+    weights: list[list[Weight]] = Field(min_length=2, max_length=1000, description="A row a class.")
+    biases: list[Weight]
 
     @model_validator(mode="after")
     def _is_a_matrix(self) -> Self:

@@ -1,0 +1,1 @@
+"""RVCL on its authors' encoders. Each module runs as `python -m benchmarks.rvcl.NAME`."""

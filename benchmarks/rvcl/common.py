@@ -1,0 +1,37 @@
+"""Samples and clocks that these benchmarks share."""
+
+import time
+
+import numpy as np
+import torch
+
+from models.image import ImageEncoder
+from models.rvcl.budget import Budget
+from models.rvcl.claims import Claims, unit_pixels
+from models.rvcl.negatives import other_inputs
+from models.rvcl.radii import certified_radii
+from models.rvcl.verifiers import VERIFIERS
+from tests.support.shared import unpack
+
+torch.set_num_threads(1)
+clock = time.process_time
+UNLIMITED = Budget(clock=clock)
+
+
+def balanced_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first test images of each class in turn, so that any prefix is balanced; and labels."""
+    with np.load(unpack(f"{data}-test")) as file:
+        images, labels = file["images"], file["labels"]
+    classes = [np.flatnonzero(labels == label)[:count] for label in np.unique(labels)]
+    order = np.stack(classes, axis=1).flatten()[:count]
+    return unit_pixels(images[order].reshape(count, *images.shape[1:3], -1)), labels[order]
+
+
+def drawn_pairs(encoder: ImageEncoder, images: np.ndarray, index: int, negatives: int) -> Claims:
+    drawn = list(other_inputs(index, len(images), seed=0))[:negatives]
+    return Claims.of_pairs(encoder, images[index], encoder.exact_features(images[drawn]))
+
+
+def crown_radii(pairs: Claims) -> list[float]:
+    groups = [[pair] for pair in range(len(pairs))]
+    return certified_radii(pairs, groups, VERIFIERS["crown"], UNLIMITED)

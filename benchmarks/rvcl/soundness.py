@@ -1,0 +1,71 @@
+"""`beta-crown` against VNN-COMP 2021's verdicts, and against scipy's mixed-integer optimum.
+
+    python -m benchmarks.rvcl.soundness [--seconds 60] [--networks 10]
+
+A `sat` property is also tried with the attack off, so that the bounds alone must refuse it.
+"""
+
+import argparse
+import csv
+import sys
+
+from benchmarks.rvcl.common import UNLIMITED, clock
+from models.rvcl.verifiers import VERIFIERS, Trial, verdicts
+from tests.rvcl.networks import exact_margin, random_pairs, shifted, tiny_encoder
+from tests.rvcl.support import read_property
+from tests.support.shared import SHARED
+
+GAP = 1e-4
+
+
+def outcome(claims, epsilon, verifier, seconds, seed):
+    found = verdicts(Trial(claims, epsilon, UNLIMITED.within(seconds)), VERIFIERS[verifier], seed)
+    names = {verdict.name for verdict in found}
+    return next(name for name in ("broken", "unknown", "certified") if name in names)
+
+
+def properties(seconds: float) -> int:
+    wrong = 0
+    print(
+        "| Property | Truth | crown | beta-crown | s | Without the attack |\n" + "| --- " * 6 + "|"
+    )
+    with (SHARED / "encoders" / "properties" / "expected.csv").open() as file:
+        for network, name, truth in list(csv.reader(file))[1:]:
+            claims = read_property(network, name)
+            found = [outcome(claims, 0.5, "crown", seconds, 0)]
+            started = clock()
+            found += [outcome(claims, 0.5, "beta-crown", seconds, 0), f"{clock() - started:.1f}"]
+            found += [outcome(claims, 0.5, "beta-crown", 5, None) if truth == "sat" else ""]
+            wrong += ("certified" if truth == "sat" else "broken") in found
+            print(
+                "|", " | ".join([name.removesuffix(".vnnlib.gz"), truth, *found]), "|", flush=True
+            )
+    return wrong
+
+
+def mixed_integer(networks: int, seconds: float) -> int:
+    """The claim is shifted so that its exact least margin is GAP, and then -GAP."""
+    agreed = 0
+    for seed in range(networks):
+        kind, epsilon = (("dense", 0.3), ("convolutional", 0.1))[seed % 2]
+        pair = random_pairs(tiny_encoder(kind, seed), seed)
+        least = exact_margin(pair, epsilon)
+        for gap, truth in ((GAP, "certified"), (-GAP, "broken")):
+            agreed += (
+                outcome(shifted(pair, gap - least), epsilon, "beta-crown", seconds, None) == truth
+            )
+    print(f"\n{agreed} of {2 * networks} verdicts agree with the optimum, {GAP} to either side")
+    return 2 * networks - agreed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--networks", type=int, default=10)
+    arguments = parser.parse_args()
+    wrong = properties(arguments.seconds) + mixed_integer(arguments.networks, arguments.seconds)
+    sys.exit(f"{wrong} verdicts are wrong or missing" if wrong else None)
+
+
+if __name__ == "__main__":
+    main()
