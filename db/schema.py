@@ -32,7 +32,12 @@ def require_schema(database: Database) -> None:
     revision = current_revision(database)
     if revision is None:
         migrate(database)
-    elif revision != REVISION:
+    elif revision > REVISION:
+        raise ReaasError(
+            f"the database is from a newer version: it has schema {revision}, "
+            f"and this version knows {REVISION}"
+        )
+    elif revision < REVISION:
         raise ReaasError(
             f"the database has schema {revision} and this version needs {REVISION}: "
             "run `reaas-server migrate`"

@@ -20,7 +20,11 @@ def add_event(connection: Connection, account_id: int, url: str, job: Job) -> No
         {"type": f"job.{job.status}", "timestamp": job.finished_at, "data": job}
     )
     row = {"id": new_id("msg"), "account_id": account_id, "job_id": job.id, "url": url}
-    row |= {"type": event.type, "body": event.model_dump_json(exclude_unset=True), "expires_at": job.expires_at}
+    row |= {
+        "type": event.type,
+        "body": event.model_dump_json(exclude_unset=True),
+        "expires_at": job.expires_at,
+    }
     row |= {"status": "pending", "failures": 0, "attempts": []}
     connection.execute(insert(deliveries), {**row, "created_at": now(), "next_attempt_at": now()})
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError
 from db.database import Database
 from db.schema import require_schema
 from reaas.errors import ReaasError
-from tasks.config import Config
+from tasks.config import WEBHOOK_RETRY_SECONDS, Config
 
 
 class Settings(BaseSettings, Config):
@@ -26,7 +26,7 @@ class Settings(BaseSettings, Config):
     worker_threads: PositiveInt | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     webhook_allow: Annotated[tuple[IPv4Network | IPv6Network, ...], NoDecode] = ()
-    webhook_retry_seconds: Annotated[tuple[float, ...], NoDecode] = Config().webhook_retry_seconds
+    webhook_retry_seconds: Annotated[tuple[float, ...], NoDecode] = WEBHOOK_RETRY_SECONDS
 
     @field_validator("webhook_allow", "webhook_retry_seconds", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from reaas import data
 from reaas.schemas import Limits
 
 HOUR = 3600
+WEBHOOK_RETRY_SECONDS = (5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 10 * HOUR)
 
 
 class Config(Limits):
@@ -20,15 +21,7 @@ class Config(Limits):
     metrics_token: str = ""
     webhook_allow: tuple[IPv4Network | IPv6Network, ...] = ()
     webhook_timeout_seconds: PositiveFloat = 15
-    webhook_retry_seconds: tuple[float, ...] = (
-        5,
-        300,
-        1800,
-        2 * HOUR,
-        5 * HOUR,
-        10 * HOUR,
-        10 * HOUR,
-    )
+    webhook_retry_seconds: tuple[float, ...] = WEBHOOK_RETRY_SECONDS
 
     @property
     def uses_redis(self) -> bool:

@@ -56,7 +56,10 @@ def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve HTTP: with gunicorn on PostgreSQL, with waitress on SQLite."""
+    from service.counters import share_counters
     from service.network import listen
+
+    share_counters()
     from service.servers import serve_with_gunicorn, serve_with_waitress
 
     settings = _begin_part()
