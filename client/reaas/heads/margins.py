@@ -11,16 +11,17 @@ from reaas.heads.orthogonal import OrthogonalDescent, OrthogonalStack, turn
 DEPTH = 3
 WIDTHS = (32, 256)  # the least and the most
 BATCH = 512
-TURN_RATE = 0.1
 ROW_RATE = 0.01
 LOGIT_MARGIN = 2.0
-NOISE = 0.3  # of the features' spread, in all
+# These suit this many training inputs. With more, a head overfits less, so it gets a higher rate
+# and less noise, by up to `MOST_BOLDNESS` times. The noise is a share of the features' spread.
+FEW_INPUTS, TURN_RATE, NOISE, MOST_BOLDNESS = 4000, 0.04, 0.3, 3
 # What the layers see. Rates were tuned at this spread.
 INPUT_SPREAD = 10.0
 
 
 def steps(task: Task) -> int:
-    return min(1500, 100 + len(task.y) // 25)
+    return min(1200, 100 + len(task.y) // 25)
 
 
 class _LastLayer(nn.Module):
@@ -60,13 +61,14 @@ def fit_lipschitz(fit: Fit, temperature: float | None) -> Graph:
     stack, last = OrthogonalStack(dimension, width, DEPTH, fit.generator), _LastLayer(fit, width)
     # The leading principal axes start on the channels that the fold leaves alone.
     stack.entry.data[0] = torch.eye(width, dimension)
+    boldness = min(max(1, len(fit.task.y) / FEW_INPUTS) ** 0.5, MOST_BOLDNESS)
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
-        noisy = x + NOISE / dimension**0.5 * fit.noise(x)
+        noisy = x + NOISE / boldness / dimension**0.5 * fit.noise(x)
         return last.loss(stack(noisy * INPUT_SPREAD), y, temperature)
 
     adam = torch.optim.Adam([stack.biases, *last.parameters()], ROW_RATE, (0.9, 0.99))
-    fit.descend(loss, [OrthogonalDescent(stack.matrices(), TURN_RATE), adam], BATCH)
+    fit.descend(loss, [OrthogonalDescent(stack.matrices(), TURN_RATE * boldness), adam], BATCH)
     (weight, bias), *hidden = stack.export()
     rest: list[Layer] = [MaxMin()]
     for layer in hidden:

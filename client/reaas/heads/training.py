@@ -20,12 +20,12 @@ from reaas.progress import Tick
 
 # Temperatures, or sigmas, as shares of the features' spread.
 TRADEOFFS = (0.0125, 0.025, 0.05, 0.1)
-# A tradeoff's worth is accuracy x mean radius ** this: 10% more radius for 2.4% less accuracy.
-RADIUS_EXPONENT = 0.25
+# A tradeoff's worth is accuracy x mean radius ** this: 10% more radius for 1.9% less accuracy.
+RADIUS_EXPONENT = 0.2
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 5000
 LEAST_HELD_OUT = 10
-TRIAL_STEP_SHARE = 0.3
+TRIAL_STEPS = 150
 TRIAL_SAMPLES = 200  # of smoothing
 
 
@@ -86,7 +86,7 @@ def train_head(
     choosing = tradeoff is None and pair.setting is not None
     candidates = TRADEOFFS if choosing and len(held) >= LEAST_HELD_OUT else ()
     steps = pair.steps(task)
-    trial_steps = min(steps, max(100, round(TRIAL_STEP_SHARE * steps)))
+    trial_steps = min(steps, TRIAL_STEPS)
     done = count(1)
 
     def tick() -> None:
