@@ -17,7 +17,7 @@ from flask_openapi.utils import get_responses
 from api import accounts, encoders, health, jobs, metrics, results, synonyms, uploads, webhooks
 from api.access import check_access
 from api.admin import page, reports
-from api.context import Parts
+from api.context import Parts, parts
 from api.problems import invalid_fields, register_problems
 from api.rate_limit import RateLimit
 from api.waiting import WaitingRoom
@@ -61,6 +61,12 @@ class JsonRequest(Request):
             raise Refusal("malformed_request", "the body is nested too deeply") from None
         if not isinstance(body, dict):
             raise invalid("body", "it must be a JSON object")
+        # Before validation, which would take seconds and gigabytes over millions of entries.
+        most = parts().config.max_inputs
+        for field, value in body.items():
+            if isinstance(value, list) and len(value) > most:
+                message = f"{field[:100]} has {len(value):,} entries; the limit is {most:,}"
+                raise Refusal("too_large", message)
         return body
 
 

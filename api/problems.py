@@ -36,6 +36,7 @@ _HEADERS = {
     "unavailable": {"Retry-After": "1"},
 }
 _FIELDS_NAMED = 20
+_ERRORS_WORTH_LISTING = 200_000  # pydantic lists all or none
 
 log = structlog.get_logger()
 
@@ -58,6 +59,8 @@ def documented(*statuses: int) -> dict[Any, Any]:
 
 
 def invalid_fields(error: ValidationError) -> Response:
+    if error.error_count() > _ERRORS_WORTH_LISTING:
+        return _invalid([("body", f"{error.error_count():,} of its fields are wrong")])
     found = error.errors(include_url=False, include_input=False)[:_FIELDS_NAMED]
     return _invalid(
         [

@@ -30,5 +30,15 @@ def configure_logs(level: str) -> None:
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     logging.captureWarnings(True)
-    for chatty in ("alembic", "celery", "httpcore", "httpx", "kombu", "waitress"):
+    pool = logging.getLogger("multiprocessing")  # it reports a dead child, and does not propagate
+    pool.handlers, pool.propagate = [handler], False
+    for chatty in (
+        "alembic",
+        "celery",
+        "httpcore",
+        "httpx",
+        "kombu",
+        "multiprocessing",
+        "waitress",
+    ):
         logging.getLogger(chatty).setLevel(logging.WARNING)  # httpx would log webhooks' URLs

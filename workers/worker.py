@@ -49,7 +49,6 @@ def run_worker(config: Config, queue: str, device: str, processes: int, log_leve
     )
     warnings.simplefilter("ignore", SecurityWarning)  # about pickles as root; we take only JSON
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # of a default that we set
-    billiard.get_logger().propagate = True  # it reports a dead child
     app.set_default()
     app.set_current()
     name = f"{queue}-{os.getpid()}-{secrets.token_hex(2)}@{socket.gethostname()}"

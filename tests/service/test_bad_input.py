@@ -69,6 +69,7 @@ def test_a_feature_radius_may_be_zero_or_null_but_not_negative_or_infinite(servi
 
 def test_a_bad_request_names_its_field_and_stores_nothing(service, alice):
     one, twins = inputs(1), [{**item, "id": "twin"} for item in inputs(2)]
+    deep = json.loads("[" * 40 + "]" * 40)
     for route, body, field, words in [
         (
             "features",
@@ -87,6 +88,8 @@ def test_a_bad_request_names_its_field_and_stores_nothing(service, alice):
         ("features", {"inputs": one, "metadata": {"a": "x" * 20_000}}, "metadata", "limit"),
         ("features", {"inputs": one, "metadata": {"a": float("nan")}}, "metadata", "float"),
         ("features", {"inputs": one, "metadata": {"a": "\ud800"}}, "metadata", ""),
+        ("features", {"inputs": one, "metadata": {"a": deep}}, "metadata", "nested"),
+        ("features", dict.fromkeys(map(str, range(200_001))), "body", "200,001 of its fields"),
         ("features", {"inputs": one, "webhook_url": "ftp://a/b"}, "webhook_url", "http"),
         (
             "f2iperturb",
@@ -135,6 +138,7 @@ def test_each_limit_is_stated_in_its_refusal(make_service):
     np.savez_compressed(bomb, images=np.zeros((1, 100, 100, 3), np.uint8))
     for path, body, limit in [
         ("features", json.dumps({"inputs": inputs(4)}), "3"),
+        ("features", json.dumps({"inputs": [{}] * 900}), "900 entries; the limit is 3"),
         ("features", " " * 4001, "4,000"),
         ("uploads", npz_bytes(random_images(4, side=2)), "3"),
         ("uploads", b" " * 9001, "9,000"),

@@ -18,11 +18,17 @@ from pydantic import (
 from reaas.schemas.accounts import Limits
 from reaas.schemas.base import Name, Request
 
-MAX_METADATA_BYTES = 16_384
+MAX_METADATA_BYTES, MAX_METADATA_DEPTH = 16_384, 32
 _INPUT_COLUMNS = {
     "image": {"width": int, "height": int},
     "text": {"words": int, "cut_short": bool},
 }
+
+
+def _depth(value: JsonValue) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 class Input(Request):
@@ -68,6 +74,8 @@ class JobRequest(Request):
         size = len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode())
         if size > MAX_METADATA_BYTES:
             raise ValueError(f"it takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}")
+        if _depth(metadata) > MAX_METADATA_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_METADATA_DEPTH} deep")
         return metadata
 
     def problem(self, count: int, facts: dict[str, Any], limits: Limits) -> tuple[str, str] | None:
