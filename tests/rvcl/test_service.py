@@ -11,6 +11,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import reaas
+from tests.support.receiver import Receiver
+from tests.support.servers import wait_until
 from tests.support.stack import running_stack
 from tests.support.tiny import png_input, random_images, save_tiny_encoder
 
@@ -88,9 +90,13 @@ def test_a_request_that_cannot_be_met_is_refused_with_its_cause(stack, fields, n
     assert named in answer.json()["detail"]
 
 
-def test_results_stream_as_csv_with_their_lists(stack, client):
-    job = client.submit_verify(IMAGES[:2], encoder="b", epsilon=0, verifier="lipschitz").wait()
-    with stack.http("test_results_stream_as_csv_with_their_lists"[:40]) as http:
+def test_the_webhook_carries_the_summary_and_results_stream_as_csv(stack):
+    fields = {"encoder": "b", "epsilon": 0, "verifier": "lipschitz"}
+    with Receiver() as receiver, reaas.Client(stack.url, stack.key("hooked")) as client:
+        job = client.submit_verify(IMAGES[:2], webhook_url=receiver.url, **fields).wait()
+        wait_until(receiver.events, "the webhook")
+    assert receiver.events()[job.id]["data"]["summary"]["certified_accuracy"] == 1
+    with stack.http("hooked") as http:
         text = http.get(f"/v1/jobs/{job.id}/results", params={"format": "csv"}).text
     rows = list(csv.DictReader(text.splitlines()))
     assert [json.loads(row["verdicts"]) for row in rows] == [["certified"]] * 2

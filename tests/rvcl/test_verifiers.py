@@ -108,7 +108,7 @@ def test_the_reduced_network_is_exact_and_its_tuned_planes_lie_above_every_relu(
 @pytest.mark.parametrize("shape", SHAPES)
 def test_radii_rise_with_the_verifier_and_stay_under_the_attack(shape):
     pairs = random_pairs(tiny_encoder("convolutional"), 0, shape, negatives=2)
-    attacked = attack_radii(pairs, UNLIMITED)
+    attacked = [radius or 1.0 for radius in attack_radii(pairs, UNLIMITED)]
     radii = {
         name: np.array(certified_radii(pairs, [[0], [1]], it, UNLIMITED.within(0.5), attacked))
         for name, it in VERIFIERS.items()
