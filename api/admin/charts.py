@@ -47,7 +47,7 @@ def series_by_account(usage: list[dict[str, Any]], unit: str) -> list[Series]:
     ranked = sorted((Series(*item) for item in by_account.items()), key=lambda one: -one.total)
     if len(ranked) <= COLOURS + 1:
         return ranked
-    others: dict[str, float] = defaultdict(float)
+    others: dict[str, float] = defaultdict(int)
     for series in ranked[COLOURS:]:
         for day, value in series.by_day.items():
             others[day] += value
@@ -57,7 +57,7 @@ def series_by_account(usage: list[dict[str, Any]], unit: str) -> list[Series]:
 def stack_by_day(series: list[Series], days: list[date]) -> Chart:
     columns = [[one.by_day.get(day.isoformat(), 0) for one in series] for day in days]
     highest = max(map(sum, columns)) or 1
-    step = _round_step(highest / 4)
+    step = _round_step(max(1, highest / 4) if isinstance(highest, int) else highest / 4)
     steps = math.ceil(highest / step)
     scale, slot = 100 / (steps * step), 100 / len(days)
     bars = []

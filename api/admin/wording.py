@@ -14,6 +14,8 @@ def short(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 1:
+        return "under 1 s"
     return _in_units(seconds, [(86400, " d"), (3600, " h"), (60, " min"), (1, " s")])
 
 

@@ -1,0 +1,24 @@
+FROM python:3.11-slim AS build
+
+# Empty takes PyPI's torch, which brings CUDA. PyTorch's index of CPU wheels saves gigabytes.
+ARG TORCH_INDEX_URL=
+ENV PATH=/opt/reaas/bin:$PATH PIP_NO_CACHE_DIR=1
+WORKDIR /source
+COPY constraints.txt .
+RUN python -m venv /opt/reaas
+RUN pip install -c constraints.txt ${TORCH_INDEX_URL:+--index-url $TORCH_INDEX_URL} torch
+# auto_LiRPA's release on PyPI pins a torch from 2022, so it goes in without its dependencies.
+RUN pip install --no-deps auto_LiRPA==0.3 appdirs tqdm
+COPY . .
+RUN pip install -c constraints.txt .
+
+FROM python:3.11-slim
+
+RUN useradd --uid 10001 --create-home reaas
+COPY --from=build /opt/reaas /opt/reaas
+ENV PATH=/opt/reaas/bin:$PATH HOME=/home/reaas PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /home/reaas
+EXPOSE 8000
+ENTRYPOINT ["reaas-server"]
+CMD ["up", "--host", "0.0.0.0"]

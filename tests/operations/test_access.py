@@ -1,0 +1,89 @@
+"""Every route that the application has, so that a new one is walked without being listed here."""
+
+import re
+
+import pytest
+from sqlalchemy import select
+
+from db import accounts, tables
+from tests.operations.history import belongings
+from tests.service.stepped import refusal, submit
+
+PUBLIC = ("/healthz", "/readyz", "/openapi.json", "/docs", "/admin/assets/")
+
+
+@pytest.fixture
+def owned(service):
+    return belongings(service, "alice")
+
+
+def walk(service, owned):
+    """Each closed route's method and path, with the ids of what Alice owns."""
+    for rule in service.app.url_map.iter_rules():
+        if not rule.rule.startswith(PUBLIC):
+            collection, has_id, rest = rule.rule.partition("/<id>")
+            named = f"/{owned['/v1' + collection.removeprefix('/v1')]}" if has_id else ""
+            for method in sorted(rule.methods - {"HEAD", "OPTIONS"}):
+                yield method, collection + named + rest, bool(has_id)
+
+
+def everything(service):
+    with service.database.reading() as connection:
+        return [connection.execute(select(table)).all() for table in tables.metadata.sorted_tables]
+
+
+def assert_shut_out(http, method, path, status, code):
+    if not path.startswith("/admin"):
+        refusal(http.request(method, path, json={"account": "mallory"}), status, code)
+        return
+    # A stranger has a good CSRF token, from the sign-in form.
+    csrf = re.search(r'name="csrf" value="(\w+)"', http.get("/admin").text)[1]
+    key = http.headers.get("Authorization", "").removeprefix("Bearer ")
+    page = http.request(method, path, data={"csrf": csrf, "key": key, "account": "mallory"})
+    assert page.status_code == (200 if path == "/admin" else 403), path
+    assert "Sign in" in page.text and "alice" not in page.text and "another site" not in page.text
+
+
+@pytest.mark.parametrize("key", ["none", "unknown", "revoked"])
+def test_no_route_answers_or_changes_anything_without_a_working_key(service, owned, key):
+    http = service.http("root", admin=True)
+    if key == "none":
+        del http.headers["Authorization"]
+    elif key == "unknown":
+        http.headers["Authorization"] = f"Bearer {service.stack.key('root', True)[:-1]}"
+    else:
+        assert http.get("/v1/admin/keys").status_code == 200
+        service.change(accounts.revoke_key, service.stack.key("root", admin=True))
+    before, routes = everything(service), list(walk(service, owned))
+    assert len(routes) > 25
+    for method, path, _ in routes:
+        assert_shut_out(http, method, path, 401, "unauthorized")
+    assert everything(service) == before
+
+
+@pytest.mark.parametrize("admin", [False, True])
+def test_another_accounts_key_finds_nothing_of_alices_on_any_route(service, alice, owned, admin):
+    bob = service.http("bob", admin)
+    bob.post("/v1/webhooks/secret/rotate")
+    secret = alice.get("/v1/webhooks/secret").json()["secret"]
+    before = everything(service)
+    for method, path, names_hers in walk(service, owned):
+        if path.startswith(("/admin", "/v1/admin/", "/metrics")):
+            if not admin:
+                assert_shut_out(bob, method, path, 403, "forbidden")
+        elif names_hers:
+            refusal(bob.request(method, path), 404, "not_found")
+        elif method == "GET":
+            text = bob.get(path, params={"by": "account"}).text
+            assert not [hers for hers in (*owned.values(), secret, "alice") if hers in text], path
+    hers = {"upload": owned["/v1/uploads"]}
+    for route, more in {"features": {}, "f2iperturb": {"feature_radii": [1.0] * 3}}.items():
+        refusal(bob.post(f"/v1/{route}", json=hers | more), 404, "not_found")
+    refusal(bob.post("/v1/verifications", json=hers), 404, "not_found")
+    assert everything(service) == before
+
+    # The same requests work for the owner, so those answers were not about wrong ids.
+    submit(alice, **hers)
+    named = [route for route in walk(service, owned) if route[2] and "/admin/" not in route[1]]
+    for method, path, _ in sorted(named, key=lambda route: route[0] == "DELETE"):
+        assert alice.request(method, path).is_success, path

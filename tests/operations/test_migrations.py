@@ -1,0 +1,92 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import inspect, text
+
+from db import accounts, schema, tables
+from db.database import Database
+from reaas.errors import ReaasError
+
+NEXT = """
+from alembic import op
+revision, down_revision = "9000", "{previous}"
+def upgrade():
+    op.execute("ALTER TABLE accounts ADD COLUMN note TEXT")
+    op.execute("UPDATE accounts SET note = {value}")
+"""
+
+
+@pytest.fixture
+def new_database(servers, tmp_path, request):
+    def make(name="main"):
+        database = Database(
+            servers[0].new_database() if servers else f"sqlite:///{tmp_path / name}"
+        )
+        request.addfinalizer(database.close)
+        return database
+
+    return make
+
+
+def index_conditions(connection):
+    """Alembic's comparison overlooks these."""
+    indexes = inspect(connection).get_multi_indexes().values()
+    option = f"{connection.dialect.name}_where"
+    return {
+        index["name"]: str(index.get("dialect_options", {}).get(option))
+        for of_table in indexes
+        for index in of_table
+    }
+
+
+def test_the_migrations_build_exactly_the_tables_even_when_run_twice_at_once(new_database):
+    migrated, declared = new_database(), new_database("declared")
+    with closing(migrated.reading()), ThreadPoolExecutor() as pool:
+        list(pool.map(schema.migrate, [migrated] * 2))
+    with migrated.writing() as connection, declared.writing() as reference:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        tables.metadata.create_all(reference)
+        assert index_conditions(connection) == index_conditions(reference)
+        scripts = ScriptDirectory.from_config(schema.alembic_config(connection))
+    assert scripts.get_heads() == [schema.REVISION] == [schema.current_revision(migrated)]
+
+
+def test_an_upgrade_is_all_or_nothing_and_the_old_version_then_refuses_the_database(
+    new_database, tmp_path, monkeypatch
+):
+    database, today = new_database(), schema.REVISION
+    schema.migrate(database)
+    with database.writing() as connection:
+        accounts.create_key(connection, "alice")
+    scripts = shutil.copytree(Path(schema.__file__).with_name("migrations"), tmp_path / "m")
+    todays_config = schema.alembic_config
+
+    def next_config(connection):
+        config = todays_config(connection)
+        config.set_main_option("script_location", str(scripts))
+        return config
+
+    with monkeypatch.context() as next_version:
+        next_version.setattr(schema, "REVISION", "9000")
+        next_version.setattr(schema, "alembic_config", next_config)
+        with pytest.raises(ReaasError, match="run `reaas-server migrate`"):
+            schema.require_schema(database)
+        script = scripts / "versions" / "9000_next.py"
+        script.write_text(NEXT.format(previous=today, value="no_such_column"))
+        with pytest.raises(Exception, match="no_such_column"):
+            schema.migrate(database)
+        assert schema.current_revision(database) == today
+        script.write_text(NEXT.format(previous=today, value="name"))
+        schema.migrate(database)
+    with database.reading() as connection:
+        assert connection.scalars(text("SELECT note FROM accounts")).all() == ["alice"]
+
+    for start in (schema.require_schema, schema.migrate):
+        with pytest.raises(ReaasError, match="from a newer version"):
+            start(database)
