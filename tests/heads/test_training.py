@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from reaas.errors import ReaasError
 from reaas.heads import load_head, train_head
+from reaas.heads.training import best_tradeoff
 from tests.heads.conftest import PAIRS
 
 
@@ -46,6 +47,14 @@ def test_the_tradeoff_is_chosen_on_held_out_rows_and_progress_reaches_its_total(
     assert head.validation["count"] == 160
     assert head.validation["accuracy"] > 0.9
     assert ticks == [(done, len(ticks)) for done in range(1, len(ticks) + 1)]
+
+
+@pytest.mark.parametrize(
+    ("worths", "expected"),
+    [([1, 2, 1, 0], 0.025), ([0, 2, 2, 0], 0.025 * 2**0.5), ([0, 1, 2, 3], 0.1), ([1] * 4, 0.0125)],
+)
+def test_the_best_tradeoff_is_interpolated_and_stays_among_the_trials(worths, expected):
+    assert best_tradeoff(worths) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("pair", PAIRS)

@@ -48,7 +48,7 @@ class Head:
     classes: list[str]
     graph: Graph
     settings: dict[str, Any] = field(default_factory=dict)
-    # `count`, `accuracy` and `mean_feature_radius` on held-out training data, where some was.
+    # `count`, `accuracy` and `mean_feature_radius` of the best trial on held-out training data.
     validation: dict[str, float] = field(default_factory=dict)
     encoder_digest: str | None = None
 

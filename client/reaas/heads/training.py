@@ -104,15 +104,21 @@ def train_head(
     validation: dict[str, float] = {}
     if candidates:
         kept, truth = task.select(order[len(held) :]), np.array(classes)[targets[held]]
-        trials = {
-            share: _validated(fitted(kept, share, trial_steps), rows[held], truth, seed)
-            for share in candidates
-        }
-        tradeoff = max(trials, key=lambda share: _worth(trials[share]))
-        validation = trials[tradeoff]
+        heads = (fitted(kept, share, trial_steps) for share in candidates)
+        trials = [_validated(it, rows[held], truth, seed) for it in heads]
+        tradeoff, validation = best_tradeoff(list(map(_worth, trials))), max(trials, key=_worth)
     elif choosing:
         tradeoff = TRADEOFFS[len(TRADEOFFS) // 2]
     return replace(fitted(task, tradeoff, steps), validation=validation)
+
+
+def best_tradeoff(worths: Sequence[float]) -> float:
+    """The top of the parabola through the best of TRADEOFFS and its neighbours, each a doubling."""
+    best = int(np.argmax(worths))
+    if best in (0, len(worths) - 1):
+        return TRADEOFFS[best]
+    before, top, after = worths[best - 1 : best + 2]
+    return TRADEOFFS[best] * 2 ** ((after - before) / (2 * (2 * top - before - after)))
 
 
 def _numbered(labels: Sequence[object] | np.ndarray, rows: int) -> tuple[list[str], np.ndarray]:
