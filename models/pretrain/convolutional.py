@@ -64,7 +64,7 @@ class ConvolutionalNetwork(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(size[0]) for size in sizes)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = images - MEAN
+        x = (images - MEAN).contiguous(memory_format=torch.channels_last)
         for step, weight, bias in zip(self.plan, self.weights, self.biases, strict=False):
             top, left, bottom, right = step.padding
             if (top, left) != (bottom, right):

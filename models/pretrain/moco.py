@@ -13,6 +13,7 @@ from models.pretrain.images import Images
 
 KEY_MOMENTUM = 0.99
 QUEUE_LENGTH = 4096
+CENTRING_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,22 @@ class Moco(ConvolutionalTrainer):
         self.register_buffer("queue", F.normalize(keys))
 
     def loss(self, positions: Tensor) -> Tensor:
-        queries = F.normalize(self.network(self.views(positions)))
+        features = self.network(self.views(positions))
+        queries = _directions(features)
         with torch.no_grad():
+            # The loss cannot see the last bias, so it is left to centre the served features too.
+            self.network.biases[-1].sub_(features.mean(dim=0), alpha=CENTRING_RATE)
             pairs = zip(self.key_network.parameters(), self.network.parameters(), strict=True)
             for slow, fast in pairs:
                 slow.lerp_(fast, 1 - KEY_MOMENTUM)
-            keys = F.normalize(self.key_network(self.views(positions)))
+            keys = _directions(self.key_network(self.views(positions)))
             negatives = self.queue.clone()
             self.queue.copy_(torch.cat([keys, negatives])[: len(negatives)])
         own = (queries * keys).sum(dim=1, keepdim=True)
         logits = torch.cat([own, queries @ negatives.T], dim=1) / self.temperature
         return self.penalised(F.cross_entropy(logits, torch.zeros_like(positions)))
+
+
+def _directions(features: Tensor) -> Tensor:
+    """From the batch's mean. With no batch normalisation, all would otherwise start out alike."""
+    return F.normalize(features - features.mean(dim=0))
