@@ -1,7 +1,9 @@
 """Randomised smoothing (Cohen, Rosenfeld and Kolter, 2019) of a head, in feature space."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from reaas.errors import ReaasError
 
 ABSTAIN = -1
 SELECTION_SAMPLES = 100
-_NOISE_BLOCK = 1024
+_NOISE_BLOCKS = {"cpu": 1024, "cuda": 2**17}
 # Votes are cast in float32. One counts only if it wins by this share of the largest logit, far
 # more than rounding could have given it.
 _CLEAR_WIN = 1e-4
@@ -36,6 +38,16 @@ def smoothed_radii(wins: np.ndarray, samples: int, sigma: float, alpha: float) -
     return sigma * norm.ppf(np.maximum(lower, 0.5)) * (1 - 1e-9)
 
 
+def certify_by_votes(
+    votes: Callable[[int], Tensor], samples: int, sigma: float, alpha: float
+) -> tuple[Tensor, Tensor]:
+    """Pick each input's class by one set of draws, and count its votes by another."""
+    chosen = votes(SELECTION_SAMPLES).argmax(dim=1)
+    wins = votes(samples).gather(1, chosen[:, None])[:, 0]
+    radii = torch.from_numpy(smoothed_radii(wins.numpy(), samples, sigma, alpha))
+    return chosen.where(radii > 0, ABSTAIN), radii
+
+
 @dataclass(frozen=True)
 class Smoothed:
     """The class that a ReLU network most likely gives under Gaussian noise.
@@ -49,32 +61,32 @@ class Smoothed:
     random: np.random.Generator
 
     def certify(self, features: Tensor, samples: int, alpha: float) -> tuple[Tensor, Tensor]:
-        """Pick a class by one set of draws, and count its votes by another."""
-        chosen = self.votes(features, SELECTION_SAMPLES).argmax(dim=1)
-        wins = self.votes(features, samples).gather(1, chosen[:, None])[:, 0]
-        radii = torch.from_numpy(smoothed_radii(wins.numpy(), samples, self.sigma, alpha))
-        return chosen.where(radii > 0, ABSTAIN), radii
+        return certify_by_votes(partial(self.votes, features), samples, self.sigma, alpha)
 
     def votes(self, features: Tensor, samples: int) -> Tensor:
         """How many of `samples` noisy copies of each row each class clearly wins."""
-        first, *middle, last = (it for it, _ in self.graph.nodes if isinstance(it, Linear))
-        middle, last = [it.to("cpu", torch.float32) for it in middle], last.to("cpu", torch.float32)
+        device = features.device
+        first, *rest = (it for it, _ in self.graph.nodes if isinstance(it, Linear))
+        first = first.to(device, torch.float64)
+        *middle, last = (it.to(device, torch.float32) for it in rest)
         assert last.bias is not None
         starts = first.forward(features).float()
-        counts = torch.zeros(len(features), len(last.weight), dtype=torch.long)
-        for done in range(0, samples, _NOISE_BLOCK):
-            shape = (min(_NOISE_BLOCK, samples - done), features.shape[1])
-            noise = first.linear(torch.from_numpy(self.random.normal(0, self.sigma, shape))).float()
+        counts = torch.zeros(len(features), len(last.weight), dtype=torch.long, device=device)
+        block = _NOISE_BLOCKS[device.type]
+        for done in range(0, samples, block):
+            shape = (min(block, samples - done), features.shape[1])
+            draws = torch.from_numpy(self.random.normal(0, self.sigma, shape))
+            noise = first.linear(draws.to(device)).float()
             scratch = torch.empty_like(noise)
             for start, count in zip(starts, counts, strict=True):
                 hidden = torch.add(noise, start, out=scratch).relu_()
                 for layer in middle:
                     hidden = F.linear(hidden, layer.weight, layer.bias).relu_()
-                count += _clear_wins(torch.addmm(last.bias[:, None], last.weight, hidden.T))
-        return counts
+                count += clear_wins(torch.addmm(last.bias[:, None], last.weight, hidden.T))
+        return counts.cpu()
 
 
-def _clear_wins(logits: Tensor) -> Tensor:
-    """For logits of shape (classes, draws), the draws in which each class is alone near the top."""
+def clear_wins(logits: Tensor) -> Tensor:
+    """For logits of shape (classes, ..., draws), how often each class is alone near the top."""
     near_top = logits >= logits.amax(dim=0) - _CLEAR_WIN * logits.abs().amax(dim=0)
-    return (near_top & (near_top.sum(dim=0) == 1)).sum(dim=1)
+    return (near_top & (near_top.sum(dim=0) == 1)).sum(dim=-1)

@@ -1,0 +1,1 @@
+"""SEaaS, the paper's baseline: smoothing in pixel space, through the Feature-API alone."""

@@ -1,0 +1,1 @@
+"""What a provider, who holds the weights, can find out about an encoder."""
