@@ -9,7 +9,7 @@ from typer import Option
 from reaas.errors import ReaasError
 
 _TEST_DIGITS = 500
-# The digits have 8 x 8 pixels but strong contrast, so they hold out far beyond the usual radii.
+# The digits' strong contrast holds far beyond the radii that are usual at 8 x 8 pixels.
 _DIGIT_RADII = (36 / 255, 0.25, 0.5)
 
 

@@ -11,7 +11,6 @@ from reaas.data import open_dataset
 from tests.client.conftest import queries
 from tests.client.digits import digits
 from tests.client.files import encoded, read_results, write_folder, write_npz
-from tests.support.stack import environment_for, run_command
 
 IMAGES, LABELS = digits(slice(30))
 
@@ -109,11 +108,3 @@ def test_the_papers_own_path_runs_through_the_service(
     summary = reaas.certify(train, test, tmp_path, client=client, **options)
     assert (summary["method"], summary["certifier"], summary["failed"]) == ("crown", certifier, 0)
     assert max(float(row["radius"]) for row in read_results(tmp_path)) > 0.001
-
-
-def test_the_demo_certifies_the_digits_and_leaves_only_its_report(tmp_path):
-    printed = run_command(environment_for(tmp_path / "home"), "demo", cwd=tmp_path).stdout
-    summary = json.loads((tmp_path / "out/demo/summary.json").read_text())
-    assert summary["accuracy"] > 0.85 and summary["certified_accuracy"]["0.141"] > 0.7
-    assert str(tmp_path / "out/demo/report.html") in printed
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]

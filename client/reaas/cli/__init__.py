@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reaas.cli import account, certify, features, jobs, verify
+from reaas.cli import account, certify, features, jobs, seaas, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(certify.certify)
 app.command()(features.features)
 app.command()(verify.verify)
+app.command()(seaas.seaas)
 app.add_typer(jobs.app, name="jobs")
 app.command()(account.encoders)
 app.command()(account.synonyms)

@@ -22,12 +22,17 @@ def encoders(as_json: AsJson = False) -> None:
             encoder.name + " *" * encoder.default,
             "x".join(map(str, encoder.input_shape or [])) or encoder.modality,
             encoder.dimension,
-            ", ".join(name + "*" * (name == encoder.default_method) for name in encoder.methods),
+            _starred(encoder.methods, encoder.default_method),
+            _starred(encoder.verifiers, encoder.default_verifier),
             encoder.terms,
         )
         for encoder in served
     ]
-    print_table([("NAME", "INPUT", "FEATURES", "METHODS", "TERMS"), *rows])
+    print_table([("NAME", "INPUT", "FEATURES", "METHODS", "VERIFIERS", "TERMS"), *rows])
+
+
+def _starred(names: list[str], default: str | None) -> str | None:
+    return ", ".join(name + "*" * (name == default) for name in names) or None
 
 
 def synonyms(

@@ -82,6 +82,8 @@ def print_summary(summary: dict[str, Any], out: Path) -> None:
         rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
     rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares.items()]
     rows.append((mean[0], f"{mean[1]:.3f}{unit}"))
+    if (capped := summary.get("acr_capped_at_10")) is not None:
+        rows.append(("ACR, capped at 10", f"{capped:.3f}{unit}"))
     if (share := summary.get("median_share_of_attack_radius")) is not None:
         rows.append(("Certified / attacked", f"{share:.1%} (median)"))
     rows.append(("Encoder", summary["encoder"]))

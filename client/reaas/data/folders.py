@@ -52,18 +52,21 @@ def read_image_file(path: Path, limits: Limits) -> RawInput:
 
 
 def read_zip(path: Path, archive: zipfile.ZipFile, limits: Limits, *, labelled: bool) -> Dataset:
-    named = ((_tidy(entry.filename.replace("\\", "/")), entry) for entry in archive.infolist())
-    files = sorted((file for file in named if _is_image(file[0])), key=lambda file: file[0])
-    limits.check_count(len(files))
-    names = [name for name, _ in files]
+    entries = archive.infolist()
+    paths = [_tidy(entry.filename.replace("\\", "/")) for entry in entries]
+    # Only places in the directory are kept: its entries take half a kilobyte each.
+    places = sorted((i for i, name in enumerate(paths) if _is_image(name)), key=paths.__getitem__)
+    limits.check_count(len(places))
+    names = [paths[place] for place in places]
 
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
         with open_archive(path, limits) as reopened:
-            images = (_read_entry(reopened, files[i][1], limits) for i in positions)
+            listed = reopened.infolist()
+            images = (_read_entry(reopened, listed[places[i]], limits) for i in positions)
             yield from in_batches(images, max_bytes)
 
     if not labelled:
-        ids = [_given_id(entry) or name for name, entry in files]
+        ids = [_given_id(entries[place]) or paths[place] for place in places]
         return Dataset(checked_ids(ids), None, "image", read)
     # Zipping a folder puts its name before every path, and that name is not a class.
     wrapper = _tidy(path.stem) + "/"
