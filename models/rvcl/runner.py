@@ -68,7 +68,8 @@ class _Job:
         self._features(pixels)
         features = torch.stack([features for _, features in negatives])
         pairs = Claims.of_pairs(self.encoder, unit_pixels(pixels), features)
-        scores, values = None, {}
+        scores = None
+        values: dict[str, Any] = {}
         if classes:
             weights, biases = (
                 features.new_tensor(options["classifier"][name]) for name in ("weights", "biases")

@@ -50,7 +50,8 @@ def submit_verification(
         raise DataError("only images can be verified")
     fields = {name: _plain(value) for name, value in fields.items() if value is not None}
     labels = fields.pop("labels", None)
-    if hasattr(head := fields.get("classifier"), "classes"):
+    if hasattr(fields.get("classifier"), "classes"):
+        head = fields["classifier"]
         fields["classifier"] = _as_classifier(head, encoder)
         labels = _class_indices(dataset.labels if labels is None else labels, head.classes)
     labels = None if labels is None else [_plain(label) for label in labels]
