@@ -24,7 +24,7 @@ def import_auto_lirpa() -> Any:
         _restore_old_names()
     # The library adds a log handler and changes the warning filters.
     handlers = logging.root.handlers[:]
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(record=True):
         library = import_module("auto_LiRPA")
     logging.root.handlers[:] = handlers
     if is_old:

@@ -67,7 +67,9 @@ def residual_network(shape, normalised=False):
     maker = GraphMaker(0, shape)
     if normalised:
         maker.add(Scale(maker.tensor(3, 1, 1).abs() + 3, maker.tensor(3, 1, 1)))
-    maker.add(Conv(maker.tensor(4, 3, 4, 4) / 7, maker.tensor(4) / 4, stride=2, padding=1))
+    # auto_LiRPA bounds a convolution of the input itself as if its padding could change too.
+    padding = int(normalised)
+    maker.add(Conv(maker.tensor(4, 3, 4, 4) / 7, maker.tensor(4) / 4, stride=2, padding=padding))
     skip = maker.add(ReLU())
     maker.add(Conv(maker.tensor(4, 4, 3, 3) / 6, maker.tensor(4) / 4, padding=1))
     maker.add(ReLU())
