@@ -72,17 +72,21 @@ def others():
     cases = []
     for name in OTHERS:
         for index, target in enumerate((0.25, 0.5, 1.0)):
-            feature_radius = 1.0
-            for _ in range(3):
-                feature_radius *= target / attack_radii(query(name, index, feature_radius))[0]
-            cases.append((name, index, float(f"{feature_radius:.3g}")))
+            # From below: a classifier's outputs level off, and then no attack goes further.
+            reached = trial = 0.01
+            for _ in range(5):
+                (attacked,) = attack_radii(query(name, index, trial))
+                if attacked == np.inf:
+                    break
+                reached, trial = trial, float(f"{trial * min(target / attacked, 10):.3g}")
+            cases.append((name, index, reached))
     compare(cases, [attack_radii(query(*case))[0] for case in cases])
 
 
 def bundled():
     name, path = bundled_encoders()[0]
-    encoder, pixels = load_encoder(prepare_encoder(path).content), images("cifar10")[:100]
-    for feature_radius in (0.1, 0.3, 1.0):
+    encoder, pixels = load_encoder(prepare_encoder(path).content), images("cifar10")[:32]
+    for feature_radius in (0.3, 1.0):
         queries = Queries(encoder, pixels, np.full(len(pixels), feature_radius))
         shares = f2iperturb(queries, "lipschitz").radii / attack_radii(queries)
         low, middle, high = np.percentile(shares, [0, 50, 100])
