@@ -1,6 +1,7 @@
 """What an account may use, and what it has used."""
 
 from flask import Response
+from flask_openapi.types import ResponseDict
 
 from api.context import caller, parts
 from api.routing import TEXT, csv_text, keyed_routes, reply
@@ -9,7 +10,7 @@ from db.database import now
 from db.usage import usage_report
 from reaas.schemas import Account, Limits, Usage, UsageQuery
 
-USAGE_RESPONSES = {
+USAGE_RESPONSES: ResponseDict = {
     200: {
         "content": {
             "application/json": {"schema": {"$ref": "#/components/schemas/Usage"}},

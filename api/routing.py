@@ -35,8 +35,12 @@ class Parameters(BaseModel):
     """A route's path, query or headers."""
 
     @classmethod
-    @cache  # flask-openapi asks on every request, and the answer takes a millisecond
     def model_json_schema(cls, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return cls._cached_schema(*args, **kwargs)
+
+    @classmethod
+    @cache  # flask-openapi asks on every request, and the answer takes a millisecond
+    def _cached_schema(cls, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return super().model_json_schema(*args, **kwargs)
 
 

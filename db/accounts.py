@@ -61,7 +61,7 @@ def set_suspended(connection: Connection, name: str, suspended: bool) -> None:
 
 def list_accounts(connection: Connection) -> Sequence[Row]:
     shown = accounts.c["id", "name", "created_at", "suspended_at", "quota_queries", "quota_seconds"]
-    return connection.execute(select(shown).order_by(accounts.c.name)).all()
+    return connection.execute(select(*shown).order_by(accounts.c.name)).all()
 
 
 def create_key(connection: Connection, account: str, admin: bool = False) -> tuple[str, str]:
@@ -75,7 +75,7 @@ def create_key(connection: Connection, account: str, admin: bool = False) -> tup
 
 def list_keys(connection: Connection) -> Sequence[Row]:
     shown = keys.c["prefix", "admin", "created_at", "revoked_at"]
-    query = select(keys.c.id, accounts.c.name.label("account"), shown).join_from(keys, accounts)
+    query = select(keys.c.id, accounts.c.name.label("account"), *shown).join_from(keys, accounts)
     return connection.execute(query.order_by(keys.c.id)).all()
 
 

@@ -60,14 +60,14 @@ def failing_delivery_counts(connection: Connection) -> dict[str, int]:
 
 def failed_jobs(connection: Connection, limit: int) -> Sequence[Row]:
     shown = jobs.c["id", "kind", "encoder", "total", "error", "finished_at"]
-    query = select(shown, accounts.c.name.label("account")).join_from(jobs, accounts)
+    query = select(*shown, accounts.c.name.label("account")).join_from(jobs, accounts)
     query = query.where(text(FAILED_JOB)).order_by(jobs.c.id.desc())
     return connection.execute(query.limit(limit)).all()
 
 
 def failing_deliveries(connection: Connection, limit: int) -> Sequence[Row]:
     shown = deliveries.c["id", "job_id", "url", "status", "attempts", "next_attempt_at"]
-    query = select(shown, accounts.c.name.label("account")).join_from(deliveries, accounts)
+    query = select(*shown, accounts.c.name.label("account")).join_from(deliveries, accounts)
     query = query.where(text(FAILING_DELIVERY)).order_by(deliveries.c.id.desc())
     return connection.execute(query.limit(limit)).all()
 

@@ -5,14 +5,14 @@ A reservation is no counter that could drift: it is what the account's active jo
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, exists, func, or_, select
+from sqlalchemy import BindParameter, Connection, Row, bindparam, exists, func, or_, select
 
 from db.database import now
 from db.errors import Refusal
 from db.tables import accounts, daily_usage, jobs, uploads
 from reaas.schemas import Limits, Quota, Quotas
 
-_ACCOUNT = bindparam("account_id")
+_ACCOUNT: BindParameter[int] = bindparam("account_id")
 
 
 def _total(column: Any, *conditions: Any) -> Any:

@@ -125,9 +125,9 @@ def read_range(
         wanted = slice(max(start - row.start, 0), stop - row.start)
         ids += row.ids[wanted]
         parts.append(unpack(row.layout, row.content)[wanted])
-    forms = {(p.dtype, p.shape[1:]) if isinstance(p, np.ndarray) else None for p in parts}
-    if len(forms) == 1 and None not in forms:
-        return ids, np.concatenate(parts)
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({(it.dtype, it.shape[1:]) for it in arrays}) == 1:
+        return ids, np.concatenate(arrays)
     return ids, [raw for part in parts for raw in part]
 
 

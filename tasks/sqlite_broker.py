@@ -57,7 +57,9 @@ class Transport(virtual.Transport):
     Channel = Channel
     driver_type = driver_name = "sqlite"
     implements = virtual.Transport.implements.extend(asynchronous=True)
-    connection_errors = (*virtual.Transport.connection_errors, sqlite3.OperationalError)
+    # kombu annotates neither, and its defaults imply the wrong types: a 1-tuple, and None.
+    connection_errors: Any = (*virtual.Transport.connection_errors, sqlite3.OperationalError)
+    channels: Any
 
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
         loop.call_repeatedly(POLL_SECONDS, self._poll)

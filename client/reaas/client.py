@@ -132,7 +132,7 @@ class Client:
         metadata: dict[str, Any] | None = None,
     ) -> Job:
         dataset, chosen = self._open(inputs, encoder)
-        fields = {"method": method, "attack": attack, "webhook_url": webhook_url}
+        fields: dict[str, Any] = {"method": method, "attack": attack, "webhook_url": webhook_url}
         with self.session() as session:
             radii = _as_radii(feature_radii)
             return session.submit("f2iperturb", dataset, chosen, radii, metadata=metadata, **fields)

@@ -76,7 +76,7 @@ def audit_stealing(
 
     def scored(name: str, queries: int | None, candidate: ImageEncoder) -> Finding:
         features = stack_features(candidate, test)
-        right = paper_head(candidate, training).predict(features) == truth
+        right = truth == paper_head(candidate, training).predict(features)
         error = np.linalg.norm(features - served) / spread
         return Finding(name, queries, float(right.mean()), float(error))
 

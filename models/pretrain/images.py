@@ -39,9 +39,9 @@ class Images:
         return self.labels, int(self.labels.max()) + 1
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.pixels.cpu().numpy())
+        digest = hashlib.sha256(self.pixels.cpu().numpy().data)
         if self.labels is not None:
-            digest.update(self.labels.cpu().numpy())
+            digest.update(self.labels.cpu().numpy().data)
         return digest.hexdigest()
 
 

@@ -52,7 +52,7 @@ def read_corpus(data: Dataset, settings: TextSettings) -> Corpus:
     texts, labels = [], []
     for name, text, label in zip(data.ids, data, data.labels, strict=True):
         if not isinstance(text, str):
-            warnings.warn(f"left out {name}: {text}", stacklevel=2)
+            warnings.warn(f"left out {name}: {text!s}", stacklevel=2)
         elif any(find_words(text)):
             texts.append(text)
             labels.append(label)

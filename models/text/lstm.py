@@ -43,7 +43,7 @@ class LstmEncoder(TextEncoder):
 
     def bound_movement(self, texts: Sequence[Rows]) -> list[Movement]:
         empty = np.zeros(self.dimension), np.zeros(0)
-        bounds = {}
+        bounds: dict[int, Movement] = {}
         for group in _groups(texts):
             bounds.update(zip(group, self._bound([texts[each] for each in group]), strict=True))
         return [bounds.get(position, empty) for position in range(len(texts))]

@@ -25,6 +25,10 @@ from reaas.progress import Tick
 FORMAT_VERSION = 1
 _BLOCK = 256
 _VOTES_TO_PREDICT = 1000
+_DETERMINISTIC_CERTIFIERS: dict[str, type[MarginCertifier | CrownCertifier]] = {
+    "margin": MarginCertifier,
+    "crown": CrownCertifier,
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Head:
         facts = [self.certifier, self.classes, self.settings.get("sigma"), description]
         digest = hashlib.sha256(json.dumps(facts).encode())
         for name in sorted(tensors):
-            digest.update(tensors[name].numpy())
+            digest.update(tensors[name].numpy().data)
         return digest.hexdigest()
 
     def save(self, path: str | Path, encoder_digest: str | None = None) -> None:
@@ -120,7 +124,7 @@ class Head:
         if self.certifier == "smoothing":
             check_sampling(samples, alpha)
             return partial(self._smoothed(seed).certify, samples=samples, alpha=alpha)
-        return {"margin": MarginCertifier, "crown": CrownCertifier}[self.certifier](self.graph)
+        return _DETERMINISTIC_CERTIFIERS[self.certifier](self.graph)
 
     def _smoothed(self, seed: int | None) -> Smoothed:
         return Smoothed(self.graph, self.settings["sigma"], np.random.default_rng(seed))

@@ -19,7 +19,7 @@ from reaas.schemas.accounts import Limits
 from reaas.schemas.base import Name, Request
 
 MAX_METADATA_BYTES, MAX_METADATA_DEPTH = 16_384, 32
-_INPUT_COLUMNS = {
+_INPUT_COLUMNS: dict[str, dict[str, type]] = {
     "image": {"width": int, "height": int},
     "text": {"words": int, "cut_short": bool},
 }

@@ -133,7 +133,8 @@ class VerificationRequest(JobRequest):
             return None if self.labels is None else [{"label": label} for label in self.labels]
         counts = [len(item.negatives or []) for item in self.inputs or []]
         arguments, start = [], len(counts)
-        for count, label in zip(counts, self.labels or [None] * len(counts), strict=False):
+        unlabelled = [None] * len(counts)
+        for count, label in zip(counts, self.labels or unlabelled, strict=False):
             arguments.append({"label": label, "negatives": [start, start + count]})
             start += count
         return arguments

@@ -137,7 +137,8 @@ class _ServedFeatures:
 
     def __call__(self, images: Tensor) -> Tensor:
         pixels = images.contiguous().numpy()
-        key = f"{self.queries}-{self.encoder.digest[-8:]}-{hashlib.sha256(pixels).hexdigest()[:16]}"
+        digest = hashlib.sha256(pixels.data).hexdigest()
+        key = f"{self.queries}-{self.encoder.digest[-8:]}-{digest[:16]}"
         if key in self.journal.entries:
             results = self.client.job(*self.journal.entries[key].split()).results()
         else:
