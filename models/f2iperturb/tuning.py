@@ -28,7 +28,8 @@ class Tuner:
         graph, moves = encoder.lowered(torch.float32).graph, layer_moves(encoder)
         sizes = [graph.sizes[value] for value in moves]
         reaches = np.clip([*moves.values(), encoder.proof.products[-1]], 1e-25, 1e25) * front_norm
-        probes = np.random.default_rng(0).standard_normal((_PROBES, graph.sizes[0] + sum(sizes)))
+        size = graph.sizes[0] + sum(sizes)
+        probes = np.random.default_rng(0).standard_normal((min(_PROBES, size), size))
         self.log_t, self.log_g, self.depths, self.probes = (
             torch.tensor(values, dtype=torch.float32, device=encoder.device)
             for values in (

@@ -102,7 +102,10 @@ def test_the_auto_lirpa_method_gives_crown_s_radius_or_less_once_resized(library
     query = small_query(shape)
     ours, (theirs,) = f2iperturb(query, "crown").radii[0], lirpa.algorithm_1(query)
     assert share * ours - 0.001 < theirs < 1.03 * ours
-    assert f2iperturb(query, "auto_lirpa").radii[0] == pytest.approx(theirs)
+    # Where our own bound does not confirm the library's radius, ours is served.
+    served = f2iperturb(query, "auto_lirpa").radii
+    assert min(ours, theirs) * (1 - 1e-8) <= served[0] <= theirs
+    assert lirpa.crown_distances(query, served)[0] < query.budgets[0]
 
 
 def test_a_radius_from_auto_lirpa_that_is_too_large_is_not_served(monkeypatch):
