@@ -16,6 +16,7 @@ from reaas.errors import ReaasError
 
 ABSTAIN = -1
 SELECTION_SAMPLES = 100
+_PILOT_SAMPLES = 4096
 _NOISE_BLOCKS = {"cpu": 1024, "cuda": 2**17}
 # Votes are cast in float32. One counts only if it wins by this share of the largest logit, far
 # more than rounding could have given it.
@@ -61,7 +62,7 @@ class Smoothed:
     random: np.random.Generator
 
     def certify(self, features: Tensor, samples: int, alpha: float) -> tuple[Tensor, Tensor]:
-        return certify_by_votes(partial(self.votes, features), samples, self.sigma, alpha)
+        return certify_by_votes(partial(self._useful_votes, features), samples, self.sigma, alpha)
 
     def votes(self, features: Tensor, samples: int) -> Tensor:
         """How many of `samples` noisy copies of each row each class clearly wins."""
@@ -84,6 +85,17 @@ class Smoothed:
                     hidden = F.linear(hidden, layer.weight, layer.bias).relu_()
                 count += clear_wins(torch.addmm(last.bias[:, None], last.weight, hidden.T))
         return counts.cpu()
+
+    def _useful_votes(self, features: Tensor, samples: int) -> Tensor:
+        """Stop counting for a row that is sure to abstain. A vote not counted can only cost radius.
+
+        Sure is five standard deviations short of a majority.
+        """
+        pilot = min(samples, _PILOT_SAMPLES)
+        counts = self.votes(features, pilot)
+        hopeful = counts.amax(dim=1) >= (pilot - 5 * math.sqrt(pilot)) / 2
+        counts[hopeful] += self.votes(features[hopeful], samples - pilot)
+        return counts
 
 
 def clear_wins(logits: Tensor) -> Tensor:
