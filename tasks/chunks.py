@@ -1,5 +1,6 @@
 """The one Celery task: lease a chunk, answer it, and store the answers."""
 
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from tasks.lease import LeaseLost, keeping_lease
 from tasks.queue import RUN_CHUNK, wake
 
 RETRY_PAUSE = 0.5
+ALARM_AFTER_DEADLINE = 5
 
 log = structlog.get_logger()
 
@@ -74,6 +76,8 @@ def give_back_held(app: Celery, blame: int, **holder: str) -> None:
 def run_next_chunk(task: Task, queue: str) -> None:
     """The task's id is the lease, so that the parent can tell which chunk a dead child held."""
     place, request = workplace(task.app), task.request
+    # Should the parent miss the deadline, the kernel ends this child, and its renewals with it.
+    signal.alarm(int(task.app.conf.task_time_limit) + ALARM_AFTER_DEADLINE)
     try:
         with place.database.writing() as connection:
             terms = request.hostname, request.id, place.config.lease_seconds
@@ -85,6 +89,8 @@ def run_next_chunk(task: Task, queue: str) -> None:
     except OUTAGES as error:
         log.warning("database unreachable", error=cause_of(error))
         give_back_held(task.app, leases.BLAMELESS, lease=request.id)
+    finally:
+        signal.alarm(0)
 
 
 def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:

@@ -29,6 +29,7 @@ def run(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("REAAS_HOME", str(tmp_path / "new home?"))
 
     def call(*arguments):
+        capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["reaas-server", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             cli.main()
