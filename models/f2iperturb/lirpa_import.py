@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 _EXPORTER = "torch.onnx._internal.torchscript_exporter"
+_RECURSION_LIMIT = 10_000
 
 
 @cache
@@ -27,6 +28,8 @@ def import_auto_lirpa() -> Any:
     with warnings.catch_warnings(record=True):
         library = import_module("auto_LiRPA")
     logging.root.handlers[:] = handlers
+    # It also allows a million frames, which turns any RecursionError into a segmentation fault.
+    sys.setrecursionlimit(min(sys.getrecursionlimit(), _RECURSION_LIMIT))
     if is_old:
         named_members = library.BoundedModule._named_members
         library.BoundedModule._named_members = (
