@@ -12,6 +12,7 @@ from typing import Any
 import billiard
 import structlog
 from celery import Celery, current_app, signals
+from celery.apps import worker as celery_worker
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from db import leases, workers
@@ -49,6 +50,7 @@ def run_worker(config: Config, queue: str, device: str, processes: int, log_leve
     )
     warnings.simplefilter("ignore", SecurityWarning)  # about pickles as root; we take only JSON
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # of a default that we set
+    celery_worker.safe_say = lambda *_: None  # its shutdown notice is not a JSON line
     app.set_default()
     app.set_current()
     name = f"{queue}-{os.getpid()}-{secrets.token_hex(2)}@{socket.gethostname()}"
