@@ -92,8 +92,8 @@ class _Loads:
                 for epsilon, found in self.margins.items()
             ]
         points = sorted((it for it in points if math.isfinite(it[0])), key=lambda it: abs(it[0]))
-        if not points:
-            return _FIRST_TRIAL
+        if not points:  # nothing has moved the margin yet, as behind ReLUs that are all off
+            return math.inf
         (load, here), slope = points[0], 1.3
         if len(points) > 1 and points[1][1] != here:
             slope = min(max((points[1][0] - load) / (points[1][1] - here), 0.5), 8)

@@ -1,12 +1,20 @@
 """Tiny random encoders, and the exact least margin by mixed-integer programming."""
 
+from itertools import count
+
 import numpy as np
 import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from models.image import ImageEncoder
+from models.rvcl.budget import Budget
 from models.rvcl.claims import Claims
 from reaas.bounds import Add, Conv, Flatten, Graph, Linear, MaxMin, MaxPool, Node, ReLU, Shift
+
+
+def steps(allowed):
+    """A budget in steps of the search, so that a busy machine changes nothing."""
+    return Budget(clock=count().__next__).within(allowed)
 
 
 def random_weights(seed):
@@ -50,10 +58,10 @@ def exact_margin(claims, epsilon):
     pixels = claims.image.flatten().numpy()
     low, high = list((pixels - epsilon).clip(0, 1)), list((pixels + epsilon).clip(0, 1))
     relus = [value for value, node in graph.numbered() if isinstance(node.layer, ReLU)]
-    count = len(pixels) + 2 * sum(graph.sizes[value] for value in relus)
-    whole, rows, tops = np.zeros(count), [], []
+    size = len(pixels) + 2 * sum(graph.sizes[value] for value in relus)
+    whole, rows, tops = np.zeros(size), [], []
     # Each value as an affine function of the program's variables.
-    matrix, offset = np.eye(len(pixels), count), np.zeros(len(pixels))
+    matrix, offset = np.eye(len(pixels), size), np.zeros(len(pixels))
     for value, (layer, _) in graph.numbered():
         if value not in relus:
             points = torch.tensor(np.vstack([matrix.T + offset, offset]))
@@ -63,7 +71,7 @@ def exact_margin(claims, epsilon):
         outputs = []
         for z, bias in zip(matrix, offset, strict=True):
             big = np.abs(z[: len(low)]) @ np.maximum(np.abs(low), np.abs(high)) + abs(bias)
-            output, on = np.eye(count)[len(low) : len(low) + 2]
+            output, on = np.eye(size)[len(low) : len(low) + 2]
             rows += [z - output, output - z + big * on, output - big * on]
             tops += [-bias, big + bias, 0]
             whole += on

@@ -11,6 +11,7 @@ from models.rvcl.budget import Budget
 from models.rvcl.claims import Claims, unit_pixels
 from models.rvcl.radii import certified_radii
 from models.rvcl.verifiers import VERIFIERS, Trial, verdicts
+from tests.rvcl.networks import steps
 from tests.rvcl.support import Oracle, authors_encoder, read_property
 
 
@@ -32,7 +33,7 @@ def test_crown_gives_the_margins_of_auto_lirpa(base_pairs, require):
 def test_beta_crown_proves_a_pair_well_past_the_reach_of_tuned_slopes(base_pairs):
     pair = base_pairs.select([0])
     (radius,) = certified_radii(pair, [[0]], VERIFIERS["crown"], Budget())
-    trial = Trial(pair, 1.15 * radius, Budget().within(60))
+    trial = Trial(pair, 1.15 * radius, steps(2000))
     assert verdicts(trial, VERIFIERS["alpha-crown"])[0].name == "unknown"
     assert verdicts(trial, VERIFIERS["beta-crown"])[0].name == "certified"
 
@@ -42,6 +43,6 @@ def test_no_sat_property_is_proved_even_with_the_attack_off(shared):
         properties = [row[:2] for row in csv.reader(file) if row[2] == "sat"]
     assert len(properties) == 4
     for network, name in properties:
-        trial = Trial(read_property(network, name), 0.5, Budget().within(2))
+        trial = Trial(read_property(network, name), 0.5, steps(200))
         found = verdicts(trial, VERIFIERS["beta-crown"], seed=None)
         assert {verdict.name for verdict in found} != {"certified"}

@@ -16,7 +16,7 @@ from models.rvcl.reduced import Reduction
 from models.rvcl.slopes import first_slopes, narrowed
 from models.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from reaas.bounds import Flatten, Graph, Linear, ReLU
-from tests.rvcl.networks import exact_margin, random_pairs, shifted, tiny_encoder
+from tests.rvcl.networks import exact_margin, random_pairs, shifted, steps, tiny_encoder
 
 UNLIMITED = Budget()
 # The encoder's own size; a smaller grey image; a larger one that is not square.
@@ -79,7 +79,7 @@ def test_a_large_image_gets_sound_bounds_from_the_enclosing_box(monkeypatch):
     monkeypatch.setattr(branching, "_PLANE_STEPS", (5,))
     pair = random_pairs(tiny_encoder("convolutional"), 0, SHAPES[2])
     false = shifted(pair, -1e-3 - exact_margin(pair, 0.05))
-    assert verdict(false, 0.05, "beta-crown", budget=UNLIMITED.within(1)).name == "unknown"
+    assert verdict(false, 0.05, "beta-crown", budget=steps(150)).name == "unknown"
     assert verdict(pair, 1e-4, "crown").name == "certified"
 
 
@@ -110,7 +110,7 @@ def test_radii_rise_with_the_verifier_and_stay_under_the_attack(shape):
     pairs = random_pairs(tiny_encoder("convolutional"), 0, shape, negatives=2)
     attacked = [radius or 1.0 for radius in attack_radii(pairs, UNLIMITED)]
     radii = {
-        name: np.array(certified_radii(pairs, [[0], [1]], it, UNLIMITED.within(0.5), attacked))
+        name: np.array(certified_radii(pairs, [[0], [1]], it, steps(150), attacked))
         for name, it in VERIFIERS.items()
     }
     assert (radii["lipschitz"] > 0).all() and (radii["lipschitz"] < radii["crown"]).all()
@@ -118,7 +118,8 @@ def test_radii_rise_with_the_verifier_and_stay_under_the_attack(shape):
         assert (radii["crown"] <= radii[name]).all() and (radii[name] <= attacked).all()
     for pair, radius in enumerate(radii["crown"]):
         assert Trial(pairs, radius, UNLIMITED).crown_margins()[pair] > 0
-        assert Trial(pairs, radius + 3 * PRECISION, UNLIMITED).crown_margins()[pair] <= 0
+        beyond = Trial(pairs, radius + 3 * PRECISION, UNLIMITED).crown_margins()[pair]
+        assert beyond <= 0 or radius == 1
 
 
 def test_beta_crown_closes_in_on_the_exact_radius(monkeypatch):
@@ -140,6 +141,14 @@ def test_a_radius_worked_out_on_paper_counts_the_clipping():
     (radius,) = certified_radii(claims, [[0]], VERIFIERS["lipschitz"], UNLIMITED)
     assert 0.15 - 2 * PRECISION < radius < 0.15
     assert attack_radii(claims, UNLIMITED)[0] == pytest.approx(0.25, rel=0.01)
+
+
+def test_the_search_goes_on_where_the_margin_does_not_move_at_first():
+    claims = two_pixels(
+        Linear(torch.eye(2), torch.tensor([-0.75, 0])), ReLU(), rows=[-1, 0], offset=0.125
+    )
+    (radius,) = certified_radii(claims, [[0]], VERIFIERS["crown"], UNLIMITED)
+    assert 0.375 - 2 * PRECISION < radius < 0.375
 
 
 def test_a_claim_that_holds_on_every_image_has_radius_one():
