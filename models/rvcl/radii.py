@@ -15,6 +15,7 @@ PRECISION = 1e-6
 _FIRST_TRIAL = 0.01
 _INTERPOLATED_TRIALS = 8
 _MAX_STEP = math.log(8)
+_STEEPEST = 8  # power of epsilon that a load is taken to grow with
 
 
 @torch.no_grad()
@@ -74,7 +75,9 @@ class _Loads:
             low = max((it for it in proven if proven[it]), default=0.0)
             high = min((it for it in proven if it > low), default=math.inf)
             guess = self._interpolated(group)
-            close = low > 0 and 0 <= guess - low <= PRECISION
+            # A guess just above `low` counts only if the margin at `low` is all but used up.
+            spare = (self.margins[low][group] / self.clean[group]).min() if low else 1.0
+            close = 0 <= guess - low <= PRECISION and 0 < spare * low <= _STEEPEST * PRECISION
             # The precision is relative for the tiny radii of near-duplicates.
             if close or low == 1 or high - low <= min(PRECISION, max(low / 100, 1e-12)):
                 return low
@@ -96,7 +99,7 @@ class _Loads:
             return math.inf
         (load, here), slope = points[0], 1.3
         if len(points) > 1 and points[1][1] != here:
-            slope = min(max((points[1][0] - load) / (points[1][1] - here), 0.5), 8)
+            slope = min(max((points[1][0] - load) / (points[1][1] - here), 0.5), _STEEPEST)
         return math.exp(here + min(max(-load / slope, -_MAX_STEP), _MAX_STEP))
 
 
