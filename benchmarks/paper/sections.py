@@ -192,5 +192,5 @@ def _scale(store, source):
     return f"{constant:,.1f}", f"{encoder.provenance['spread'] / constant:.2g}"
 
 
-SECTIONS = [services, searches, white_box, stealing, cheaper_seaas, bundled, spectral]
-SECTIONS += [rescaling, smoothing, methods]
+SECTIONS = [services, searches, white_box, stealing, cheaper_seaas, spectral, rescaling]
+SECTIONS += [smoothing, methods, bundled]
