@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # The first of a modality is its default. New weights always get a new name.
-NAMES = ("lipschitz-v1", "pca", "sst2-pooled")
+NAMES = ("lipschitz-v1", "pca", "moco-spectral", "sst2-pooled")
 
 
 def bundled_encoders() -> list[tuple[str, Path]]:
