@@ -27,8 +27,8 @@ def main():
     parser.add_argument("--dimensions", type=int, nargs="+", default=[256, 512])
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    encoder = load_encoder(dict(bundled_encoders())["pca"])
-    with np.load(unpack("cifar10-test")) as file:
+    encoder = load_encoder(dict(bundled_encoders())["lipschitz-v1"])
+    with np.load(unpack("cifar10-train")) as file:
         count = TRAINING_INPUTS + arguments.inputs
         features, labels = encoder.features(file["images"][:count]), file["labels"]
     print("| Features | Plain, s an input | Ours | Ratio | Abstained | Radius, plain | Ours |")
