@@ -61,6 +61,8 @@ def _measured(encoder: ImageEncoder, images: Images, **facts: float) -> ImageEnc
     """Radii follow the spread of the features over the proven constant, not the constant alone."""
     sample = images.pixels[:: math.ceil(len(images) / 1000)].permute(0, 2, 3, 1).cpu().numpy()
     spread = float(encoder.exact_features(sample).var(dim=0).sum().sqrt())
+    if spread < 1e-9 * encoder.lipschitz_constant:
+        raise ReaasError("every image got the same features; if they differ, try a lower --rate")
     provenance = {"data_digest": images.digest(), "inputs": len(images), **facts}
     provenance |= {"spread": spread, "product_of_norms": encoder.lipschitz_constant}
     return replace(encoder, provenance=provenance)

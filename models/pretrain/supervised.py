@@ -28,6 +28,8 @@ class Supervised(ConvolutionalTrainer):
         super().__init__(images, settings)
         self.labels, classes = images.required_labels()
         self.classifier = nn.Linear(self.network.dimension, classes)
+        # Against random logits, the attack is best answered by switching every ReLU off for good.
+        nn.init.zeros_(self.classifier.weight)
         self.epsilon = settings.epsilon
 
     def loss(self, positions: Tensor) -> Tensor:

@@ -62,6 +62,11 @@ def test_the_spectral_term_lowers_the_product_of_norms(digits):
     assert penalised.lipschitz_constant < plain.lipschitz_constant / 2
 
 
+def test_an_encoder_that_tells_no_images_apart_is_refused():
+    with pytest.raises(ReaasError, match="the same features"):
+        pretrain("pca", open_dataset(np.zeros((4, 8, 8), "uint8")), size=8, dimension=2)
+
+
 def test_pca_keeps_the_variance_of_the_leading_components(digits):
     pixels = np.stack(list(digits))
     features = pretrain("pca", digits, size=8, dimension=5).features(pixels)
