@@ -1,5 +1,7 @@
 """The HTTP servers: waitress for the embedded service, gunicorn on PostgreSQL."""
 
+import ctypes
+import platform
 import signal
 import socket
 import threading
@@ -9,6 +11,14 @@ from typing import Any
 from api.app import create_app
 from api.problems import MEDIA_TYPE, problem_text
 from service.settings import Settings
+
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Else glibc gives each thread a heap, which keeps the blocks of its largest request."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def serve_with_waitress(settings: Settings, listener: socket.socket) -> None:

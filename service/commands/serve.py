@@ -60,8 +60,9 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from service.network import listen
 
     share_counters()
-    from service.servers import serve_with_gunicorn, serve_with_waitress
+    from service.servers import serve_with_gunicorn, serve_with_waitress, share_one_heap
 
+    share_one_heap()
     settings = _begin_part()
     serve = (
         serve_with_waitress if settings.database_url.startswith("sqlite") else serve_with_gunicorn

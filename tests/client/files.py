@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -34,6 +35,12 @@ def write_zip(path, files, compression=zipfile.ZIP_DEFLATED):
         for name, content in files.items():
             archive.writestr(name, content)
     return path
+
+
+def as_zip64(files):
+    """As if every size and offset had passed 4 GiB."""
+    with patch("zipfile.ZIP64_LIMIT", 0):
+        return write_zip(io.BytesIO(), files).getvalue()
 
 
 def write_npz(path, **arrays):

@@ -1,11 +1,14 @@
+import io
 import unicodedata
+import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from reaas.data import open_dataset, to_pixels
 from reaas.errors import DataError
-from tests.client.files import encoded, noise, write_folder, write_zip
+from tests.client.files import as_zip64, encoded, noise, write_folder, write_zip
 
 IMAGES = [noise(1, 4, 5)[0], noise(1, 9, 3)[0], noise(1, 6, 6, 1)[0]]
 NAMES = ["café/1.PNG", "café/2.png", "thé/sub/3.JPG"]
@@ -38,6 +41,28 @@ def test_a_folder_or_zip_as_people_have_it_reads_like_a_clean_one(saved, files):
     assert all(map(str.endswith, dataset.ids, NAMES))
     for raw, image in zip(dataset, IMAGES, strict=True):
         np.testing.assert_array_equal(to_pixels(raw), image)
+
+
+def streamed(files):
+    """Written to a pipe, a zip gives each file's sizes after its data."""
+    pieces = []
+    pipe = SimpleNamespace(write=lambda data: pieces.append(data) or len(data), flush=lambda: None)
+    write_zip(pipe, files)
+    return b"".join(pieces)
+
+
+def commented(files):
+    with zipfile.ZipFile(file := write_zip(io.BytesIO(), files), "a") as archive:
+        archive.comment = b"x" * 65_535
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("program", [b"", b"#!/bin/sh\n"], ids=["plain", "self-extracting"])
+@pytest.mark.parametrize("write", [as_zip64, streamed, commented])
+def test_every_kind_of_zip_gives_the_same_files(tmp_path, write, program):
+    (tmp_path / "drinks.zip").write_bytes(program + write(CLEAN))
+    dataset = open_dataset(tmp_path / "drinks.zip")
+    assert dict(zip(dataset.ids, dataset, strict=True)) == CLEAN
 
 
 def test_images_without_class_folders_have_no_labels(saved):

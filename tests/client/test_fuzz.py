@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 from reaas.data import Limits, open_dataset, to_pixels
 from reaas.errors import DataError, InputError
-from tests.client.files import encoded, noise, write_zip
+from tests.client.files import as_zip64, encoded, noise, write_folder, write_zip
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
 IMAGES = noise(2, 2, 2)
@@ -34,6 +35,15 @@ def zipped(files):
 ARRAYS = {"images.npy": npy(IMAGES), "labels.npy": npy(["a", "b"])}
 LINES = [{"id": 1, "pixels": [[0.5]], "label": 2}]
 LINES += [{"image": base64.b64encode(encoded(IMAGES[0])).decode(), "label": "b"}]
+
+
+def matlab(compressed):
+    contents = {"X": IMAGES.transpose(1, 2, 3, 0), "y": np.uint8([[10], [1]])}
+    savemat(file := io.BytesIO(), contents, do_compression=compressed)
+    return file.getvalue()[len(MATLAB_TITLE) :]
+
+
+MATLAB_TITLE = b"MATLAB 5.0 MAT-file".ljust(116)
 IDX = struct.pack(">4i", 2051, 2, 2, 2) + bytes(8)
 # A file's name, the bytes to damage, and what wraps them after, so that no checksum hides them.
 SEEDS = {
@@ -47,8 +57,17 @@ SEEDS = {
     "paths": ("a.tsv", b"path\tlabel\na.png\tx\nb/c.png\ty\n", bytes),
     "idx": ("t10k-images-idx3-ubyte", IDX, bytes),
     "gzip": ("t10k-images-idx3-ubyte.gz", gzip.compress(IDX, mtime=0), bytes),
+    "zip64": ("a.zip", as_zip64({"a/1.png": encoded(IMAGES[0])}), bytes),
+    "svhn": ("test_32x32.mat", matlab(False), MATLAB_TITLE.__add__),
+    "svhn-packed": ("test_32x32.mat", matlab(True), MATLAB_TITLE.__add__),
+    "stl": ("test_X.bin", bytes(3 * 96 * 96), bytes),
+    "stl-labels": ("test_y.bin", b"\1", bytes),
+    "cifar": ("test_batch.bin", bytes(3073), bytes),
+    "annotations": ("val_annotations.txt", b"a.JPEG\tn1\t0\t1\nb.JPEG\tn2\t0\t1\n", bytes),
     "pickle": ("test_batch", pickle.dumps({"labels": [1], "data": bytes(3072)}), bytes),
 }
+# Files that are read as part of their folder, and what else lies there.
+FOLDERS = {"stl-labels": {"test_X.bin": bytes(3 * 96 * 96)}, "annotations": {}}
 SPLICES = st.sampled_from([b"\xff\xff\xff\x7f", b"\0", b"-", b"9" * 20, b'"', b"\r", b"\\ud800"])
 EDITS = st.tuples(st.integers(0, 600), st.booleans(), SPLICES | st.binary(min_size=1, max_size=3))
 
@@ -63,8 +82,9 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, seed, edits, cut):
         start = place % len(data)
         data[start : start + len(splice) * overwrites] = splice
     (tmp_path / name).write_bytes(wrap(bytes(data[:cut])))
+    source = write_folder(tmp_path, FOLDERS[seed]) if seed in FOLDERS else tmp_path / name
     try:
-        dataset = open_dataset(tmp_path / name, Limits(max_pixels=10_000))
+        dataset = open_dataset(source, Limits(max_pixels=10_000))
         inputs = list(dataset)
     except DataError as error:
         assert str(error)

@@ -59,6 +59,11 @@ def png(side, mebibytes):
     return b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
 
 
+def matlab_bomb(claimed):
+    packed = b"\x78\x9c" + deflated_zeros(struct.pack("<2I", 14, claimed), 3072)
+    return bytes(124) + b"\0\1IM" + struct.pack("<2I", 15, len(packed)) + packed
+
+
 def object_array():
     np.savez(file := io.BytesIO(), images=np.array([None, [1]], dtype=object))
     return file.getvalue()
@@ -125,6 +130,8 @@ CASES = {
         lambda: struct.pack(">4i", 2051, 10**6, 28, 28),
         "lacks the shape",
     ),
+    "local/test_32x32.mat": (lambda: matlab_bomb(claimed=2**32 - 1), "more than the limit"),
+    "local/train_32x32.mat": (lambda: matlab_bomb(claimed=100), "lacks the size that it claims"),
     "local/test_batch": (lambda: b"\x80\x02T\xff\xff\xff\x7f", "not a CIFAR batch"),
 }
 

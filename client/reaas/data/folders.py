@@ -2,9 +2,10 @@
 
 import os
 import unicodedata
-import zipfile
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from zipfile import ZipInfo
 
 from reaas.data.archives import DAMAGE, open_archive
 from reaas.data.dataset import (
@@ -17,6 +18,7 @@ from reaas.data.dataset import (
     label_text,
     one_by_one,
 )
+from reaas.data.zip_directory import Archive
 from reaas.errors import DataError, InputError
 
 # The last four do not decode. They are listed so that they fail by name and do not go missing.
@@ -51,23 +53,26 @@ def read_image_file(path: Path, limits: Limits) -> RawInput:
         return InputError(f"the file cannot be read: {error.strerror}")
 
 
-def read_zip(path: Path, archive: zipfile.ZipFile, limits: Limits, *, labelled: bool) -> Dataset:
-    entries = archive.infolist()
-    paths = [_tidy(entry.filename.replace("\\", "/")) for entry in entries]
-    # Only places in the directory are kept: its entries take half a kilobyte each.
-    places = sorted((i for i, name in enumerate(paths) if _is_image(name)), key=paths.__getitem__)
-    limits.check_count(len(places))
-    names = [paths[place] for place in places]
+def read_zip(path: Path, archive: Archive, limits: Limits, *, labelled: bool) -> Dataset:
+    found, places = [], array("q")
+    for place, entry in archive.entries():
+        if _is_image(name := _tidy(entry.filename.replace("\\", "/"))):
+            limits.check_count(len(found) + 1)
+            found.append(name)
+            places.append(place)
+    order = sorted(range(len(found)), key=found.__getitem__)
+    names, places = [found[i] for i in order], array("q", (places[i] for i in order))
+    del found, order
 
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        with open_archive(path, limits) as reopened:
-            listed = reopened.infolist()
-            images = (_read_entry(reopened, listed[places[i]], limits) for i in positions)
+        with open_archive(path) as reopened:
+            images = (_read_entry(reopened, places[i], limits) for i in positions)
             yield from in_batches(images, max_bytes)
 
     if not labelled:
-        ids = [_given_id(entries[place]) or paths[place] for place in places]
-        return Dataset(checked_ids(ids), None, "image", read)
+        for position, place in enumerate(places):
+            names[position] = _given_id(archive.entry_at(place)) or names[position]
+        return Dataset(checked_ids(names), None, "image", read)
     # Zipping a folder puts its name before every path, and that name is not a class.
     wrapper = _tidy(path.stem) + "/"
     if all(name.startswith(wrapper) for name in names):
@@ -75,19 +80,20 @@ def read_zip(path: Path, archive: zipfile.ZipFile, limits: Limits, *, labelled: 
     return Dataset(checked_ids(names), _classes(names), "image", read)
 
 
-def _given_id(entry: zipfile.ZipInfo) -> str | None:
+def _given_id(entry: ZipInfo) -> str | None:
     if not entry.comment.startswith(ID_COMMENT):
         return None
     return entry.comment.removeprefix(ID_COMMENT).decode(errors="replace")
 
 
-def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limits: Limits) -> RawInput:
+def _read_entry(archive: Archive, place: int, limits: Limits) -> RawInput:
+    entry = archive.entry_at(place)
     if error := _oversized(entry.file_size, limits):
         return error
     try:
         with archive.open(entry) as stream:
             return stream.read(entry.file_size)  # without a size, zipfile inflates 1 GiB at once
-    except (*DAMAGE, UnicodeDecodeError) as damage:
+    except DAMAGE as damage:
         return InputError(f"the file is damaged in the zip: {damage}")
 
 

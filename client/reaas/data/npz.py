@@ -1,26 +1,29 @@
 """An .npz of `images`, with optional `labels` and `ids`, read a few images at a time."""
 
 import io
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import IO
+from zipfile import ZipInfo
 
 import numpy as np
 
 from reaas.data.archives import open_archive
 from reaas.data.arrays import array_batches, check_column, check_layout, from_array, ids_and_labels
 from reaas.data.dataset import MAX_ID_LENGTH, Batch, Dataset, Limits
+from reaas.data.zip_directory import Archive
 from reaas.errors import DataError, LimitError
 
 _MAX_HEADER_BYTES = 10_000
+_MAX_ARRAYS = 1000
 
 
 @dataclass(frozen=True)
 class _StoredArray:
-    entry: zipfile.ZipInfo
+    entry: ZipInfo
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype
@@ -31,13 +34,16 @@ class _StoredArray:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def is_npz(archive: zipfile.ZipFile) -> bool:
-    names = archive.namelist()
-    return bool(names) and all(name.endswith(".npy") for name in names)
+def is_npz(archive: Archive) -> bool:
+    names = (entry.filename for _, entry in archive.entries())
+    return bool(archive.directory) and all(name.endswith(".npy") for name in names)
 
 
-def read_npz(path: Path, archive: zipfile.ZipFile, limits: Limits) -> Dataset:
-    entries = {entry.filename.removesuffix(".npy").lower(): entry for entry in archive.infolist()}
+def read_npz(path: Path, archive: Archive, limits: Limits) -> Dataset:
+    listed = list(islice(archive.entries(), _MAX_ARRAYS + 1))
+    if len(listed) > _MAX_ARRAYS:
+        raise LimitError(f"the .npz has more than {_MAX_ARRAYS:,} arrays; stack them as 'images'")
+    entries = {entry.filename.removesuffix(".npy").lower(): entry for _, entry in listed}
     if "images" not in entries:
         found = ", ".join(map(repr, list(entries)[:10]))
         raise DataError(f"the .npz needs an array named 'images', and has {found}")
@@ -52,7 +58,7 @@ def read_npz(path: Path, archive: zipfile.ZipFile, limits: Limits) -> Dataset:
         return from_array(_load(archive, images, limits), labels, ids, limits)
 
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        with open_archive(path, limits) as reopened, reopened.open(images.entry) as stream:
+        with open_archive(path) as reopened, reopened.open(images.entry) as stream:
             yield from array_batches(
                 lambda rows: _read_rows(stream, images, rows),
                 images.row_bytes,
@@ -63,7 +69,7 @@ def read_npz(path: Path, archive: zipfile.ZipFile, limits: Limits) -> Dataset:
     return Dataset(*ids_and_labels(count, ids, labels), "image", read)
 
 
-def _describe(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _StoredArray:
+def _describe(archive: Archive, entry: ZipInfo) -> _StoredArray:
     name = entry.filename.removesuffix(".npy")
     with archive.open(entry) as stream:
         head = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
@@ -86,7 +92,7 @@ def _describe(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _StoredArray:
 
 
 def _load_column(
-    archive: zipfile.ZipFile, name: str, entry: zipfile.ZipInfo, count: int, limits: Limits
+    archive: Archive, name: str, entry: ZipInfo, count: int, limits: Limits
 ) -> np.ndarray:
     column = _describe(archive, entry)
     check_column(name, column.shape, count)
@@ -95,7 +101,7 @@ def _load_column(
     return _load(archive, column, limits)
 
 
-def _load(archive: zipfile.ZipFile, array: _StoredArray, limits: Limits) -> np.ndarray:
+def _load(archive: Archive, array: _StoredArray, limits: Limits) -> np.ndarray:
     if array.entry.file_size > limits.max_file_bytes:
         advice = "; save it with numpy.ascontiguousarray" if array.fortran_order else ""
         raise LimitError(f"{array.entry.filename} passes {limits.max_file_bytes:,} bytes{advice}")

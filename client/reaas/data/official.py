@@ -13,6 +13,7 @@ from reaas.data.arrays import from_array
 from reaas.data.cifar import read_cifar
 from reaas.data.dataset import MIB, Dataset, Limits
 from reaas.data.folders import from_files
+from reaas.data.matlab import read_matlab
 from reaas.errors import DataError, LimitError
 
 Arrays = tuple[np.ndarray, np.ndarray | None]
@@ -32,28 +33,25 @@ def _read_idx(file: Path, dimensions: int) -> np.ndarray:
             if header[:4] != bytes([0, 0, 8, dimensions]) or len(header) < 4 + 4 * dimensions:
                 raise DataError(f"{file.name} is not an IDX file of bytes")
             shape = np.frombuffer(header[4:], ">u4").tolist()
-            _check_loadable(file, prod(shape))
+            if (size := prod(shape)) > _MAX_LOADED_BYTES:
+                raise LimitError(
+                    f"{file.name} holds {size:,} values; the limit is {_MAX_LOADED_BYTES:,}"
+                )
             data = bytearray()
-            while len(data) <= prod(shape) and (block := stream.read(MIB)):
+            while len(data) <= size and (block := stream.read(MIB)):
                 data += block
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{file.name} is damaged: {error}") from None
-    if not data or len(data) != prod(shape):
+    if not data or len(data) != size:
         raise DataError(f"{file.name} lacks the shape {tuple(shape)} that it claims")
     return np.frombuffer(data, np.uint8).reshape(shape)
 
 
 def _read_svhn(files: list[Path]) -> Arrays:
-    from scipy.io import loadmat, whosmat  # slow to import, and only this reader needs it
-
-    try:
-        _check_loadable(files[0], sum(prod(shape) for _, shape, _ in whosmat(files[0])))
-        contents = loadmat(files[0], variable_names=["X", "y"])
-        return contents["X"].transpose(3, 0, 1, 2), contents["y"].astype(int) % 10  # 10 is digit 0
-    except LimitError:
-        raise
-    except Exception as error:  # scipy raises many types on a damaged file
-        raise DataError(f"{files[0].name} is not SVHN's cropped digits: {error}") from None
+    arrays = read_matlab(files[0], _MAX_LOADED_BYTES)
+    if "X" not in arrays or "y" not in arrays or arrays["X"].ndim != 4:
+        raise DataError(f"{files[0].name} is not SVHN's cropped digits: it needs arrays X and y")
+    return arrays["X"].transpose(3, 0, 1, 2), np.where(arrays["y"] == 10, 0, arrays["y"])
 
 
 def _read_stl10(files: list[Path]) -> Arrays:
@@ -65,11 +63,6 @@ def _read_stl10(files: list[Path]) -> Arrays:
     labels = file.with_name(file.name.replace("_X", "_y"))
     images = columns_first.transpose(0, 3, 2, 1)
     return images, np.fromfile(labels, np.uint8) if labels.exists() else None
-
-
-def _check_loadable(file: Path, size: int) -> None:
-    if size > _MAX_LOADED_BYTES:
-        raise LimitError(f"{file.name} holds {size:,} values; the limit is {_MAX_LOADED_BYTES:,}")
 
 
 _IDX = r"-images[-.]idx3-ubyte(\.gz)?"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from reaas.data.archives import open_archive
+from reaas.data.archives import check_archive, open_archive
 from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits
 from reaas.data.folders import IMAGE_SUFFIXES, from_files, read_folder, read_zip
 from reaas.data.images import OffScaleError
@@ -85,7 +85,8 @@ def _split_folder(folder: Path, split: str) -> Path:
 
 
 def _read_archive(path: Path, limits: Limits, *, labelled: bool) -> Dataset:
-    with open_archive(path, limits) as archive:
+    with open_archive(path) as archive:
+        check_archive(archive, limits)
         if is_npz(archive):
             return read_npz(path, archive, limits)
         return read_zip(path, archive, limits, labelled=labelled)
