@@ -5,6 +5,7 @@ import sys
 import typer
 
 from reaas.errors import ReaasError
+from reaas.threads import wait_without_spinning
 from service.commands import accounts, audit, demo, encoders, operations, pretrain, serve
 
 app = typer.Typer(
@@ -41,6 +42,7 @@ def _before_any_command() -> None:
 
 
 def main() -> None:
+    wait_without_spinning()
     try:
         app(prog_name="reaas-server")
     except (ReaasError, OSError) as error:

@@ -65,7 +65,7 @@ def measure(name: str, epsilon: float, count: int) -> tuple[Counter, list[float]
                 Trial(pair, epsilon, UNLIMITED.within(SECONDS)), VERIFIERS["beta-crown"]
             )
             seconds.append(clock() - started)
-            counts["beta", last[0].name] += 1
+            counts["beta", last[0].name if seconds[-1] <= SECONDS else "unknown"] += 1
     return counts, seconds
 
 

@@ -35,5 +35,6 @@ METHODS: dict[str, Callable[[Queries], Certified]] = {
 
 def f2iperturb(queries: Queries, method: str) -> Certified:
     certified = METHODS[method](queries)
-    radii = np.minimum(np.nan_to_num(certified.radii), LARGEST) * (1 - 1e-9)
+    # An infinite radius may be an overflow, so it proves nothing.
+    radii = np.minimum(np.nan_to_num(certified.radii, posinf=0), LARGEST) * (1 - 1e-9)
     return Certified(radii, certified.failure_probability)

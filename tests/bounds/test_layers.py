@@ -72,10 +72,13 @@ def test_overlapping_max_pooling_stretches_as_far_as_its_constant_says():
     assert pool.forward(spike).norm() == pool.norm((1, 5, 5)) == 2
 
 
-@pytest.mark.parametrize("with_gradient", [False, True])
-def test_max_min_gives_the_maxima_and_then_the_minima(with_gradient):
-    x = torch.tensor([[1.0, 5.0, 3.0, 2.0]], requires_grad=with_gradient)
-    assert MaxMin().forward(x).tolist() == [[3, 5, 1, 2]]
+def test_max_min_gives_the_maxima_and_then_the_minima():
+    assert MaxMin().forward(torch.tensor([[1.0, 5.0, 3.0, 2.0]])).tolist() == [[3, 5, 1, 2]]
+
+
+def test_max_min_s_gradient_agrees_with_finite_differences():
+    x = torch.randn(2, 4, 3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.autograd.gradcheck(MaxMin().forward, x.requires_grad_())
 
 
 def test_shift_rolls_each_group_of_channels_its_own_way():

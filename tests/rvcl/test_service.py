@@ -129,6 +129,18 @@ def test_the_command_compares_encoders_and_writes_a_report(stack, tmp_path, requ
         assert "id <b>=1" in page.inner_text("main")
 
 
+@pytest.mark.parametrize("encoders", ["a", "a,b"])
+def test_without_the_attack_the_radii_are_the_same(stack, tmp_path, encoders):
+    np.savez(data := tmp_path / "data.npz", images=IMAGES[:3])
+    done = command(stack, data, "--out", tmp_path, "--encoder", encoders, "--no-attack")
+    assert done.returncode == 0, done.stderr
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    with reaas.Client(stack.url, stack.key("unattacked")) as client:
+        attacked = client.verify(IMAGES[:3], encoder="a", attack=True)
+    assert (summary["acr_cl"], summary["mean_attack_radius"]) == (attacked.summary["acr_cl"], None)
+    assert "Attacked radius" not in (tmp_path / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "named"), [(["--epsilon", "8"], "try 2/255"), (["--negatives", "some"], "a count")]
 )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -24,18 +25,33 @@ class MaxMin(Layer):
     """The first half of the channels against the second: all the maxima, then all the minima."""
 
     def forward(self, x: Tensor) -> Tensor:
-        first, second = x.unflatten(1, (2, -1)).unbind(1)
-        if x.requires_grad:
-            return torch.cat([torch.maximum(first, second), torch.minimum(first, second)], dim=1)
-        # Writing in place saves a pass over the values, but has no gradient.
-        y = torch.empty_like(x)
+        return _SortedPairs.apply(x)
+
+    def norm(self, shape: Shape) -> float:
+        return 1.0
+
+
+class _SortedPairs(torch.autograd.Function):
+    """Writes in place, and has a gradient of its own: torch's takes several times the passes."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(x)
+        (first, second), y = x.unflatten(1, (2, -1)).unbind(1), torch.empty_like(x)
         larger, smaller = y.chunk(2, dim=1)
         torch.maximum(first, second, out=larger)
         torch.minimum(first, second, out=smaller)
         return y
 
-    def norm(self, shape: Shape) -> float:
-        return 1.0
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        (x,) = context.saved_tensors
+        (first, second), (larger, smaller) = x.chunk(2, dim=1), gradient.chunk(2, dim=1)
+        kept, result = torch.ge(first, second, out=torch.empty_like(first)), torch.empty_like(x)
+        on_first, on_second = result.chunk(2, dim=1)
+        torch.lerp(smaller, larger, kept, out=on_first)
+        torch.lerp(larger, smaller, kept, out=on_second)
+        return result
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Layers that only move values, so that their norm is exactly 1."""
 
 from dataclasses import dataclass
-from itertools import accumulate, product
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -67,20 +67,19 @@ class Shift(Permutation):
         return self._roll(y, -1)
 
     def _roll(self, x: Tensor, sign: int) -> Tensor:
-        y = torch.empty_like(x)
-        count = len(self.offsets)
-        sizes = [len(range(group, x.shape[1], count)) for group in range(count)]
-        for end, size, (down, across) in zip(accumulate(sizes), sizes, self.offsets, strict=True):
-            group = slice(end - size, end)
-            for rows, columns in product(
-                _wrapped(sign * down, x.shape[2]), _wrapped(sign * across, x.shape[3])
-            ):
-                y[:, group, rows[1], columns[1]] = x[:, group, rows[0], columns[0]]
-        return y
+        count, channels, height, width = x.shape
+        if not count:  # shapes are found this way, before any limit has been checked
+            return x
+        sources = _sources(self.offsets, sign, (channels, height, width), x.device)
+        rolled = x.movedim(1, -1).flatten(1).gather(1, sources.expand(count, -1))
+        return rolled.view(count, height, width, channels).movedim(-1, 1)
 
 
-def _wrapped(offset: int, size: int) -> list[tuple[slice, slice]]:
-    """A roll as copies from one slice to another: one pass, where `torch.roll` takes several."""
-    offset %= size
-    body = (slice(size - offset), slice(offset, None))
-    return [body, (slice(size - offset, None), slice(offset))] if offset else [body]
+@lru_cache(maxsize=32)
+def _sources(offsets: tuple[Shape, ...], sign: int, shape: Shape, device: torch.device) -> Tensor:
+    """Where each value comes from, channels last. One gather is far quicker than a roll a group."""
+    channels, height, width = shape
+    places = torch.arange(channels * height * width, device=device).view(height, width, channels)
+    groups = zip(places.tensor_split(len(offsets), dim=2), offsets, strict=True)
+    rolled = [group.roll((sign * down, sign * across), (0, 1)) for group, (down, across) in groups]
+    return torch.cat(rolled, dim=2).flatten()

@@ -171,8 +171,10 @@ class Conv(AffineLayer):
         if top or left or self.groups > 1 or not kernel == stride == self.reach:
             return F.conv2d(x, self.weight, bias, stride, (top, left), dilation, self.groups)
         # Patches that tile the image make one product, where torch would go image by image.
-        patches = x.unfold(2, kernel[0], kernel[0]).unfold(3, kernel[1], kernel[1])
-        patches = patches.permute(0, 2, 3, 4, 5, 1)
+        down, across = x.shape[2] // kernel[0], x.shape[3] // kernel[1]
+        patches = x[:, :, : down * kernel[0], : across * kernel[1]].movedim(1, -1)
+        patches = patches.unflatten(2, (across, kernel[1])).unflatten(1, (down, kernel[0]))
+        patches = patches.transpose(2, 3)
         matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
         y = F.linear(patches.flatten(3).flatten(0, 2), matrix, bias)
         return y.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)

@@ -8,6 +8,7 @@ import typer
 from reaas.cli import account, certify, features, jobs, seaas, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
+from reaas.threads import wait_without_spinning
 
 app = typer.Typer(
     help="Features and certified radii from REaaS. Reads REAAS_URL and REAAS_API_KEY.",
@@ -29,6 +30,7 @@ _CERTIFY_EXTRA = ("jinja2", "safetensors", "scipy", "torch")
 
 
 def main() -> None:
+    wait_without_spinning()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash an ASCII locale
     try:

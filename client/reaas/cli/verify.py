@@ -55,13 +55,18 @@ def verify(
         int | None, Option(metavar="N", min=1, help="Resize to N x N; radii are in those pixels.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="Of the negatives and the attack.")] = 0,
+    attack: Annotated[
+        bool, Option(help="Attack each radius too. With lipschitz, that is nearly all of the time.")
+    ] = True,
 ) -> None:
     """Measure an encoder's robustness without labels (RVCL), and write a report."""
     from reaas.data import open_dataset
     from reaas.data.resizing import resized
     from reaas.verification.audit import Options, audit_encoders
 
-    options = Options(_epsilon(epsilon), verifier, _negatives(negatives), _seconds(seconds), seed)
+    options = Options(
+        _epsilon(epsilon), verifier, _negatives(negatives), _seconds(seconds), seed, attack
+    )
     client = connect()
     dataset = resized(open_dataset(data, split="test"), resize)
     dataset = dataset.select(range(min(limit or len(dataset), len(dataset))))

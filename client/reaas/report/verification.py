@@ -40,7 +40,10 @@ def _accuracy_chart(audits: Sequence[Audit], epsilon: float | None) -> dict[str,
     ]
     across = number_axis(_EPSILON, max(*ends, _LEVELS * (epsilon or 0)))
     grid = np.linspace(0, across.top, _CURVE_POINTS)
-    curves = [[[(x, float((it > x).mean())) for x in grid] for it in both] for both in radii]
+    curves = [
+        [[(x, float((it > x).mean())) for x in grid] if len(it) else [] for it in both]
+        for both in radii
+    ]
     return {"chart": Chart(across, share_axis("Pairs")), "curves": curves}
 
 
@@ -58,7 +61,7 @@ def _encoder(audit: Audit) -> dict[str, Any]:
     radii = audit.radii.column("radius")
     order = [int(it) for it in radii.argsort(kind="stable") if not np.isnan(radii[it])]
     most = min(_PICTURES, len(order) // 2)
-    values = audit.radii.values
+    values, attacked = audit.radii.values, audit.pair_radii("attack_radii")
     failures = sorted(audit.errors.items())[:_NAMED_FAILURES]
     return {
         "figures": audit.figures,
@@ -66,7 +69,7 @@ def _encoder(audit: Audit) -> dict[str, Any]:
         "least": [_picture(audit, it) for it in order[: min(_PICTURES, len(order) - most)]],
         "counterexamples": _counterexamples(audit),
         "degenerate": sum("note" in it for it in values),
-        "contradictions": int((audit.pair_radii() > audit.pair_radii("attack_radii")).sum()),
+        "contradictions": int((audit.pair_radii() > attacked).sum()) if len(attacked) else 0,
         "sizes": sorted({(it["width"], it["height"]) for it in values if it}),
         "input_shape": audit.encoder.input_shape,
         "failures": [(audit.dataset.ids[position], error) for position, error in failures],

@@ -31,6 +31,7 @@ class Options:
     negatives: int | str | None = None
     seconds: float | None = None
     seed: int = 0
+    attack: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Audit:
     @cached_property
     def figures(self) -> dict[str, Any]:
         answered = next(values for values in self.radii.values if values)
+        attacked = self.pair_radii("attack_radii").clip(max=1)
         figures = {
             "encoder": self.encoder.name,
             "encoder_digest": self.encoder.digest,
@@ -60,7 +62,7 @@ class Audit:
             "verifier": answered["verifier"],
             "failure_probability": answered["failure_probability"],
             "acr_cl": self.radii.summary["acr_cl"],
-            "mean_attack_radius": float(self.pair_radii("attack_radii").clip(max=1).mean()),
+            "mean_attack_radius": float(attacked.mean()) if len(attacked) else None,
             "acr_le": self.radii.summary.get("acr_le"),
             "accuracy": None,
             "queries": self.radii.queries + (self.verdicts.queries if self.verdicts else 0),
@@ -150,10 +152,10 @@ def _audit(
         shown = len(dataset) * (negatives or DEFAULT_NEGATIVES) <= MOST_SHOWN_PAIRS
         if not shown:
             session.progress.say(f"Over {MOST_SHOWN_PAIRS:,} pairs: counterexamples are not saved")
-        verdicts = run("Verdicts", counterexamples=shown)
+        verdicts = run("Verdicts", counterexamples=shown, attack=None)
         # The time budget went on the epsilon that was asked for.
         verifier = "crown" if verifier in TIMED_VERIFIERS else verifier
-    radii = run("Radii", epsilon=None, attack=True, verifier=verifier)
+    radii = run("Radii", epsilon=None, verifier=verifier)
     return Audit(encoder, dataset, radii, verdicts, head and head.classes)
 
 
