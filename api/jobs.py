@@ -16,6 +16,7 @@ from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, repl
 from api.submission import check_webhook_url, plan_job
 from api.waiting import preferred_wait
 from db import jobs, lifecycle
+from db.idempotency import Idempotency
 from reaas.schemas import JOB_KINDS, Job, JobList, JobRequest
 from reaas.schemas.jobs import Status
 from tasks.queue import wake
@@ -95,7 +96,7 @@ def delete_job(path: ById) -> tuple[str, int]:
 
 def _submit(body: JobRequest, key: str | None) -> Row:
     service, account_id = parts(), caller().account_id
-    idempotency = (key, _fingerprint(body.kind, request.get_json())) if key else None
+    idempotency = Idempotency(key, _fingerprint(body.kind, request.get_json())) if key else None
     if idempotency:  # first of all, since its upload or its encoder may be gone by now
         with service.database.reading() as connection:
             if repeat := jobs.find_repeat(connection, account_id, idempotency):

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row
 from api import planning
 from db import blocks, encoders, uploads, workers
 from db.errors import Refusal, invalid
+from db.idempotency import Idempotency
 from db.lifecycle import NewJob
 from reaas.data import RawInput, parse_input
 from reaas.data.dataset import checked_ids, in_batches
@@ -30,7 +31,7 @@ def plan_job(
     config: Config,
     account_id: int,
     request: JobRequest,
-    idempotency: tuple[str, str] | None,
+    idempotency: Idempotency | None,
 ) -> NewJob:
     if request.upload:
         upload = uploads.get_upload(connection, account_id, request.upload)

@@ -13,6 +13,7 @@ from api.problems import documented
 from api.routing import BINARY, ById, Idempotent, Paging, keyed_routes, reply
 from db import blocks, uploads
 from db.errors import Refusal
+from db.idempotency import Idempotency
 from reaas.data import read_upload
 from reaas.schemas import Upload, UploadList
 
@@ -35,8 +36,10 @@ def create_upload(header: Idempotent) -> Response:
     # A zip's directory is at its end, so the body goes to disk before it can be read.
     with tempfile.NamedTemporaryFile(prefix="reaas-upload-") as spool:
         idempotency = _spool(spool, header.idempotency_key)
-        with database.reading() as connection:
-            upload = uploads.find_repeat(connection, account_id, idempotency)
+        upload = None
+        if idempotency:
+            with database.reading() as connection:
+                upload = uploads.find_repeat(connection, account_id, idempotency)
         if upload is None:
             dataset = read_upload(Path(spool.name), config.reader_limits)
             batches = dataset.batches(blocks.BLOCK_BYTES)
@@ -74,7 +77,7 @@ def delete_upload(path: ById) -> tuple[str, int]:
     return "", 204
 
 
-def _spool(file: IO[bytes], key: str | None) -> tuple[str, str] | None:
+def _spool(file: IO[bytes], key: str | None) -> Idempotency | None:
     digest, size = hashlib.sha256(), 0
     while piece := request.stream.read(READ_BYTES):
         size += file.write(piece)
@@ -83,7 +86,7 @@ def _spool(file: IO[bytes], key: str | None) -> tuple[str, str] | None:
     if size < (request.content_length or 0):
         raise Refusal("malformed_request", "the body ended before its Content-Length")
     file.flush()
-    return (key, digest.hexdigest()) if key else None
+    return Idempotency(key, digest.hexdigest()) if key else None
 
 
 def _describe(upload: Row) -> Upload:

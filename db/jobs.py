@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, Row, bindparam, or_, select
 
 from db.database import newest_first, now
-from db.errors import Refusal, not_found
+from db.errors import not_found
+from db.idempotency import Idempotency
 from db.tables import jobs
 from reaas.schemas import Counts, Job
 
@@ -24,18 +25,8 @@ def get_job(connection: Connection, account_id: int, job_id: str) -> Row:
     return job
 
 
-def find_repeat(
-    connection: Connection, account_id: int, idempotency: tuple[str, str] | None
-) -> Row | None:
-    """The job that an earlier request with this key and fingerprint made."""
-    if idempotency is None:
-        return None
-    key, fingerprint = idempotency
-    job = connection.execute(_BY_KEY, {"account_id": account_id, "now": now(), "key": key}).first()
-    if job and job.fingerprint != fingerprint:
-        message = f"this Idempotency-Key was used for a different request, which made {job.id}"
-        raise Refusal("idempotency_conflict", message)
-    return job
+def find_repeat(connection: Connection, account_id: int, idempotency: Idempotency) -> Row | None:
+    return idempotency.repeated(connection, _BY_KEY, account_id=account_id, now=now())
 
 
 def list_jobs(

@@ -15,6 +15,7 @@ from db import endings, quotas, results, uploads, usage, webhooks
 from db.accounts import Caller
 from db.blocks import Block
 from db.database import new_id, now
+from db.idempotency import Idempotency, take_key
 from db.jobs import describe, find_repeat, get_job
 from db.tables import chunks, jobs
 from reaas.schemas import JOB_KINDS, Limits
@@ -53,7 +54,7 @@ class NewJob:
     inputs: str | Sequence[Block]  # an upload's id, or the request's own inputs
     queue: str
     spans: list[Span]
-    idempotency: tuple[str, str] | None  # the key, and a fingerprint of the request
+    idempotency: Idempotency | None
 
 
 _THIS_JOB = jobs.c.id == bindparam("job_id")
@@ -78,7 +79,7 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
     """Store a job and its chunks and reserve its quota, or return the job that it repeats."""
     account_id = caller.account_id
     quotas.lock_account(connection, account_id)
-    if repeat := find_repeat(connection, account_id, new.idempotency):
+    if new.idempotency and (repeat := find_repeat(connection, account_id, new.idempotency)):
         return repeat
     queries, seconds = sum(s.queries for s in new.spans), sum(s.seconds for s in new.spans)
     standing = quotas.read_standing(connection, account_id)
@@ -88,10 +89,6 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
     else:
         quotas.admit_bytes(standing, sum(block.stored_bytes for block in new.inputs), limits)
         upload_id = uploads.store_inline(connection, account_id, new.encoder.modality, new.inputs)
-    key, fingerprint = new.idempotency or (None, None)
-    if key:  # an expired job may still hold it
-        holder = update(jobs).filter_by(account_id=account_id, idempotency_key=key)
-        connection.execute(holder.values(idempotency_key=None))
     row = {
         "id": new_id("job"),
         "account_id": account_id,
@@ -106,8 +103,7 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
         "options": new.options,
         "metadata": new.metadata,
         "webhook_url": new.webhook_url,
-        "idempotency_key": key,
-        "fingerprint": fingerprint,
+        **take_key(connection, jobs, account_id, new.idempotency),
         "status": "queued",
         "total": new.spans[-1].stop,
         **dict.fromkeys(("done", "failed", "skipped", "compute_seconds"), 0),

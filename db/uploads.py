@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 from db import quotas
 from db.blocks import Block, unpack
 from db.database import Database, new_id, newest_first, now
-from db.errors import Refusal, not_found
+from db.errors import not_found
+from db.idempotency import Idempotency, take_key
 from db.tables import blocks, uploads
 from reaas.data import Batch, RawInput
 from reaas.schemas import Limits
@@ -34,7 +35,7 @@ def store_upload(
     modality: str,
     content: Iterable[Block],
     limits: Limits,
-    idempotency: tuple[str, str] | None,
+    idempotency: Idempotency | None,
 ) -> Row:
     """Store one block a transaction, so that no other writer waits long, and then mark it ready."""
     with database.writing() as connection:
@@ -55,15 +56,11 @@ def store_upload(
             count += len(block.ids)
         with database.writing() as connection:
             quotas.lock_account(connection, account_id)
-            if twin := find_repeat(connection, account_id, idempotency):
+            if idempotency and (twin := find_repeat(connection, account_id, idempotency)):
                 connection.execute(this.values(expires_at=now()))
                 return twin
-            key, fingerprint = idempotency or (None, None)
-            if key:  # an expired upload may still hold it
-                holder = update(uploads).filter_by(account_id=account_id, idempotency_key=key)
-                connection.execute(holder.values(idempotency_key=None))
-            ready = this.values(ready=True, count=count, sizes=b"".join(sizes))
-            ready = ready.values(idempotency_key=key, fingerprint=fingerprint)
+            keyed = take_key(connection, uploads, account_id, idempotency)
+            ready = this.values(ready=True, count=count, sizes=b"".join(sizes), **keyed)
             expiry = now() + timedelta(days=limits.retention_days)
             return connection.execute(ready.values(expires_at=expiry).returning(uploads)).one()
     except Exception:
@@ -83,16 +80,9 @@ def store_inline(
     return upload_id
 
 
-def find_repeat(
-    connection: Connection, account_id: int, idempotency: tuple[str, str] | None
-) -> Row | None:
-    if idempotency is None:
-        return None
-    key, fingerprint = idempotency
-    upload = connection.execute(_usable(account_id).filter_by(idempotency_key=key)).first()
-    if upload and upload.fingerprint != fingerprint:
-        raise Refusal("idempotency_conflict", "this Idempotency-Key was used for another upload")
-    return upload
+def find_repeat(connection: Connection, account_id: int, idempotency: Idempotency) -> Row | None:
+    holder = _usable(account_id).filter_by(idempotency_key=bindparam("key"))
+    return idempotency.repeated(connection, holder)
 
 
 def get_upload(connection: Connection, account_id: int, upload_id: str, hold: bool = False) -> Row:

@@ -31,10 +31,8 @@ def run_features(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
 
 
 def run_f2iperturb(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
-    result = ChunkResult.blank(len(request.inputs))
+    result = ChunkResult.for_radii(request.arguments)
     feature_radii = np.array(request.arguments, np.float64)
-    for position in np.flatnonzero(~(np.isfinite(feature_radii) & (feature_radii >= 0))).tolist():
-        result.errors[position] = "a feature radius must be a finite number, 0 or more"
     for positions, pixels in same_sized_images(request, result):
         queries = Queries(encoder, pixels, feature_radii[positions], request.checkpoint)
         certified = f2iperturb(queries, request.options["method"])

@@ -1,5 +1,6 @@
 """A chunk of a job, and the table of what runs it. This module does not load torch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
@@ -54,6 +55,13 @@ class ChunkResult:
     def blank(cls, count: int, dimension: int | None = None) -> "ChunkResult":
         features = None if dimension is None else np.zeros((count, dimension), np.float32)
         return cls([None] * count, [{} for _ in range(count)], features)
+
+    @classmethod
+    def for_radii(cls, feature_radii: Sequence[float]) -> "ChunkResult":
+        """Blank, except that an input whose feature radius is no distance has failed."""
+        message = "a feature radius must be a finite number, 0 or more"
+        errors = [None if 0 <= radius < math.inf else message for radius in feature_radii]
+        return cls(errors, [{} for _ in errors])
 
     def followed_by(self, other: "ChunkResult") -> "ChunkResult":
         parts = [part.features for part in (self, other) if part.features is not None]

@@ -1,6 +1,5 @@
 """The Feature-API and the F2IPerturb-API on texts. A bad input fails alone."""
 
-import math
 from collections.abc import Iterator
 
 from models.runners import ChunkRequest, ChunkResult
@@ -19,10 +18,7 @@ def run_features(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
 
 
 def run_f2iperturb(encoder: TextEncoder, request: ChunkRequest) -> ChunkResult:
-    result = ChunkResult.blank(len(request.inputs))
-    for position, feature_radius in enumerate(request.arguments):
-        if not 0 <= feature_radius < math.inf:
-            result.errors[position] = "a feature radius must be a finite number, 0 or more"
+    result = ChunkResult.for_radii(request.arguments)
     for block in _read_texts(encoder, request, result):
         feature_radii = [request.arguments[position] for position in block]
         certificates = encoder.certify(list(block.values()), feature_radii)

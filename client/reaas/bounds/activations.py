@@ -44,7 +44,7 @@ class _SortedPairs(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         (x,) = context.saved_tensors
         (first, second), (larger, smaller) = x.chunk(2, dim=1), gradient.chunk(2, dim=1)
         kept, result = torch.ge(first, second, out=torch.empty_like(first)), torch.empty_like(x)

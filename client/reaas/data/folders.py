@@ -54,7 +54,8 @@ def read_image_file(path: Path, limits: Limits) -> RawInput:
 
 
 def read_zip(path: Path, archive: Archive, limits: Limits, *, labelled: bool) -> Dataset:
-    found, places = [], array("q")
+    found: list[str] = []
+    places = array("q")
     for place, entry in archive.entries():
         if _is_image(name := _tidy(entry.filename.replace("\\", "/"))):
             limits.check_count(len(found) + 1)

@@ -23,6 +23,7 @@ from reaas.data.images import to_pixels
 from reaas.errors import DataError, InputError, LimitError
 
 _FIELDS = ("image", "pixels", "text")
+_FORM = "JSON Lines has one object a line, and nothing around them"
 _MAX_LISTS = 1_500_000  # each takes about 100 bytes once parsed, from as few as three
 
 
@@ -126,9 +127,10 @@ def _parse_line(line: bytes, number: int) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise DataError(f"line {number} is not UTF-8; save the file as UTF-8") from None
     except ValueError as error:
-        raise DataError(f"line {number} is not JSON: {getattr(error, 'msg', error)}") from None
+        cause = getattr(error, "msg", error)
+        raise DataError(f"line {number} is not JSON ({cause}); {_FORM}") from None
     if not isinstance(record, dict):
-        raise DataError(f"line {number} is not a JSON object; JSON Lines has one object a line")
+        raise DataError(f"line {number} is not a JSON object; {_FORM}")
     return {key.strip().lower(): value for key, value in record.items()}
 
 

@@ -20,6 +20,7 @@ _COLUMNS = {
 }
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
+_NO_INPUT = ("", "-", "total", "totals", "grand total", "sum", "count", "average")
 
 
 def as_cell(text: str) -> str:
@@ -46,6 +47,7 @@ def read_table(path: Path, limits: Limits) -> Dataset:
         limits.check_count(len(rows) + 1)
         rows.append({name: row[at] if at < len(row) else "" for name, at in columns.items()})
         places.append(f"line {number}")
+    _refuse_remarks(rows, places)
     labels = checked_labels([row.get("label") for row in rows], places)
     ids = [row.get("id", "").strip() or None for row in rows]
     if "text" in columns:
@@ -54,6 +56,15 @@ def read_table(path: Path, limits: Limits) -> Dataset:
     names = [row["path"].strip().replace("\\", "/") for row in rows]
     ids = [given or name or None for given, name in zip(ids, names, strict=True)]
     return from_files([path.parent / name for name in names], ids, labels, limits)
+
+
+def _refuse_remarks(rows: list[dict[str, str]], places: list[str]) -> None:
+    """A first or last row with no input, and a label of its own, holds units or totals."""
+    for position in (0, -1) if len(rows) > 2 else ():
+        row = rows[position]
+        is_blank = row.get("text", row.get("path", "")).strip().rstrip(":").lower() in _NO_INPUT
+        if is_blank and sum(other.get("label") == row.get("label") for other in rows) == 1:
+            raise DataError(f"{places[position]} holds totals or units, not an input; delete it")
 
 
 def _lines(path: Path, limits: Limits) -> Iterator[str]:
