@@ -65,6 +65,20 @@ def test_every_kind_of_zip_gives_the_same_files(tmp_path, write, program):
     assert dict(zip(dataset.ids, dataset, strict=True)) == CLEAN
 
 
+@pytest.mark.parametrize("names", [("train", "test"), ("Train", "TEST")])
+def test_a_folder_or_zip_of_both_parts_gives_the_one_asked_for(saved, names):
+    files = {f"{names[0]}/{name}": file for name, file in CLEAN.items()}
+    both = saved(files | {f"{names[1]}/thé/9.png": b"9"})
+    train, test = open_dataset(both, split="train"), open_dataset(f"{both}:test")
+    assert (train.ids, train.labels) == (NAMES, ["café", "café", "thé"])
+    assert (test.ids, test.labels, list(test)) == (["thé/9.png"], ["thé"], [b"9"])
+
+
+def test_a_zip_finds_its_parts_inside_the_folder_that_was_zipped(tmp_path):
+    files = {"My set/train/a/1.png": b"1", "My set/test/a/2.png": b"2"}
+    assert open_dataset(write_zip(tmp_path / "a.zip", files), split="test").ids == ["a/2.png"]
+
+
 def test_images_without_class_folders_have_no_labels(saved):
     assert open_dataset(saved({"1.png": b"", "2.png": b""})).labels is None
 

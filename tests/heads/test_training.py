@@ -99,3 +99,15 @@ def test_a_pickle_or_a_later_format_is_refused(heads, tmp_path):
     save_file(load_file(tmp_path / "head"), tmp_path / "later", {"reaas_head": json.dumps(header)})
     with pytest.raises(ReaasError, match="format version 2"):
         load_head(tmp_path / "later")
+
+
+def test_training_takes_one_thread_and_gives_the_others_back():
+    before, seen = torch.get_num_threads(), set()
+    torch.set_num_threads(2)
+    try:
+        train_head(
+            np.eye(2), [0, 1], head="linear", progress=lambda *_: seen.add(torch.get_num_threads())
+        )
+        assert (seen, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)

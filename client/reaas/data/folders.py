@@ -1,9 +1,10 @@
 """Image files in a folder or a zip, with one folder a class."""
 
 import os
+import posixpath
 import unicodedata
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from zipfile import ZipInfo
 
@@ -28,6 +29,7 @@ IMAGE_SUFFIXES = (
 )
 # In an upload, an entry's comment may give an id that could not be a file's name.
 ID_COMMENT = b"id="
+_NAME_A_PART = "name one of these folders, or add :train or :test to the path"
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -53,7 +55,9 @@ def read_image_file(path: Path, limits: Limits) -> RawInput:
         return InputError(f"the file cannot be read: {error.strerror}")
 
 
-def read_zip(path: Path, archive: Archive, limits: Limits, *, labelled: bool) -> Dataset:
+def read_zip(
+    path: Path, archive: Archive, limits: Limits, *, labelled: bool, split: str | None
+) -> Dataset:
     found: list[str] = []
     places = array("q")
     for place, entry in archive.entries():
@@ -61,8 +65,10 @@ def read_zip(path: Path, archive: Archive, limits: Limits, *, labelled: bool) ->
             limits.check_count(len(found) + 1)
             found.append(name)
             places.append(place)
-    order = sorted(range(len(found)), key=found.__getitem__)
-    names, places = [found[i] for i in order], array("q", (places[i] for i in order))
+    part = _part_of(found, split) if split else ""
+    order = sorted((i for i, it in enumerate(found) if it.startswith(part)), key=found.__getitem__)
+    names = [found[i].removeprefix(part) for i in order]
+    places = array("q", (places[i] for i in order))
     del found, order
 
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
@@ -76,9 +82,24 @@ def read_zip(path: Path, archive: Archive, limits: Limits, *, labelled: bool) ->
         return Dataset(checked_ids(names), None, "image", read)
     # Zipping a folder puts its name before every path, and that name is not a class.
     wrapper = _tidy(path.stem) + "/"
-    if all(name.startswith(wrapper) for name in names):
+    if not part and all(name.startswith(wrapper) for name in names):
         names = [name.removeprefix(wrapper) for name in names]
     return Dataset(checked_ids(names), _classes(names), "image", read)
+
+
+def _part_of(names: list[str], split: str) -> str:
+    """The folder of this split, where the zip holds both `train` and `test`; else all of it."""
+    wrapper = posixpath.commonpath(names or [""])
+    wrapper += "/" * bool(wrapper)
+    folders = {name.removeprefix(wrapper).partition("/")[0] for name in names}
+    chosen = split_among(folders, split)
+    return f"{wrapper}{chosen}/" if chosen else ""
+
+
+def split_among(folders: Iterable[str], split: str) -> str | None:
+    """Which of these folders holds the split, if both a `train` and a `test` are among them."""
+    spelled = {name.lower(): name for name in folders}
+    return spelled.get(split, split) if {"train", "test"} <= spelled.keys() else None
 
 
 def _given_id(entry: ZipInfo) -> str | None:
@@ -149,5 +170,5 @@ def _classes(names: list[str]) -> list[str] | None:
         raise DataError(f"{loose[0][0]!r} lies beside the class folders; move it into one, or out")
     classes = [label_text(path[depth]) for path in paths]
     if len(found := set(classes)) > 1 and {name.lower() for name in found} <= _SPLITS:
-        raise DataError(f"{' and '.join(sorted(found))} are not classes; name one of these folders")
+        raise DataError(f"{' and '.join(sorted(found))} are not classes; {_NAME_A_PART}")
     return classes

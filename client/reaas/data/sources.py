@@ -6,7 +6,7 @@ from typing import Any
 
 from reaas.data.archives import check_archive, open_archive
 from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits
-from reaas.data.folders import IMAGE_SUFFIXES, from_files, read_folder, read_zip
+from reaas.data.folders import IMAGE_SUFFIXES, from_files, read_folder, read_zip, split_among
 from reaas.data.images import OffScaleError
 from reaas.data.memory import from_memory
 from reaas.data.npz import is_npz, read_npz
@@ -23,7 +23,7 @@ _SCALE_SAMPLE = 32
 def open_dataset(
     source: Source, limits: Limits = LOCAL_LIMITS, *, split: str | None = None
 ) -> Dataset:
-    """Open data lazily. `split`, or `PATH:split`, chooses where a folder holds train and test."""
+    """Open data lazily. `split`, or `PATH:split`, chooses between train and test."""
     if isinstance(source, Dataset):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -47,7 +47,8 @@ def read_upload(path: Path, limits: Limits) -> Dataset:
     """
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
-    dataset = (_read_archive if is_zip else read_json_lines)(path, limits, labelled=False)
+    read = _read_archive if is_zip else read_json_lines
+    dataset = read(path, limits, labelled=False)
     if not len(dataset):
         raise DataError("the upload holds no inputs")
     return dataset
@@ -64,7 +65,7 @@ def _read_path(path: Path, split: str | None, limits: Limits) -> Dataset:
         return read_folder(path, limits)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip"):
-        return _read_archive(path, limits, labelled=True)
+        return _read_archive(path, limits, labelled=True, split=split)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(path, limits, labelled=True)
     if suffix in (".csv", ".tsv", ".txt"):
@@ -79,17 +80,17 @@ def _read_path(path: Path, split: str | None, limits: Limits) -> Dataset:
 def _split_folder(folder: Path, split: str) -> Path:
     if (folder / "wnids.txt").is_file():  # Tiny-ImageNet's labelled test images are its `val`
         return folder / ("val" if split == "test" else split)
-    if (folder / "train").is_dir() and (folder / "test").is_dir():
-        return folder / split
-    return folder
+    return folder / (split_among((it.name for it in folder.iterdir() if it.is_dir()), split) or "")
 
 
-def _read_archive(path: Path, limits: Limits, *, labelled: bool) -> Dataset:
+def _read_archive(
+    path: Path, limits: Limits, *, labelled: bool, split: str | None = None
+) -> Dataset:
     with open_archive(path) as archive:
         check_archive(archive, limits)
         if is_npz(archive):
             return read_npz(path, archive, limits)
-        return read_zip(path, archive, limits, labelled=labelled)
+        return read_zip(path, archive, limits, labelled=labelled, split=split)
 
 
 def _checked(dataset: Dataset) -> Dataset:

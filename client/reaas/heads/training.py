@@ -17,6 +17,7 @@ from reaas.heads import margins, mlp
 from reaas.heads.fitting import Fit, Task
 from reaas.heads.head import Head, checked_features
 from reaas.progress import Tick
+from reaas.threads import one_thread
 
 # Temperatures, or sigmas, as shares of the features' spread.
 TRADEOFFS = (0.0125, 0.025, 0.05, 0.1)
@@ -56,6 +57,7 @@ def check_pair(head: str, certifier: str | None = None) -> str:
     return certifier or suited[0]
 
 
+@one_thread()
 def train_head(
     features: ArrayLike,
     labels: Sequence[object] | np.ndarray,
