@@ -9,7 +9,7 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.client_runs import peak_megabytes as peak_megabytes
+from benchmarks.client_runs import peak_megabytes
 from benchmarks.service_setup import (
     TABLE13,
     cifar_images,

@@ -1,10 +1,12 @@
 """`reaas-server`. Commands import what they need when they run, so that `--help` is instant."""
 
 import sys
+import warnings
 
 import typer
 
 from reaas.errors import ReaasError
+from reaas.progress import printable
 from reaas.threads import wait_without_spinning
 from service.commands import accounts, audit, demo, encoders, operations, pretrain, serve
 
@@ -43,6 +45,7 @@ def _before_any_command() -> None:
 
 def main() -> None:
     wait_without_spinning()
+    warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
     try:
         app(prog_name="reaas-server")
     except (ReaasError, OSError) as error:

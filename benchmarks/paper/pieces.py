@@ -129,7 +129,7 @@ def white_box_bc(store, source, data):
 def stolen(store, source):
     setting, encoder, device = store.setting, store.encoder(source), str(store.device)
     # The paper samples STL-10's unlabelled images. Its test images stand in, less their labels.
-    pool = store.sample(store.dataset("stl10-test"), setting.surrogates)
+    pool = store.dataset("stl10-test").sample(setting.surrogates)
     findings = audit_stealing(
         encoder,
         load_images(pool, student_side(encoder), device),

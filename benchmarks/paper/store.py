@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks.paper.settings import TINY_IMAGENET, Bundled, Setting, Source
@@ -50,19 +49,15 @@ class Store:
     def dataset(self, name):
         return self.held(name, lambda: open_dataset(unpack(name, self.data_folder)))
 
-    def sample(self, data, count):
-        return data.select(np.random.default_rng(0).permutation(len(data))[:count])
-
     def training(self, data, side=None):
         def read():
-            sample = self.sample(self.dataset(f"{data}-train"), self.setting.train)
+            sample = self.dataset(f"{data}-train").sample(self.setting.train)
             return Stacks.of(resized(sample, side))
 
         return self.held(("training", data, side), read)
 
     def test(self, data, count, side=None):
-        whole = self.dataset(f"{data}-test")
-        return Stacks.of(resized(whole.select(range(len(whole))[:count]), side))
+        return Stacks.of(resized(self.dataset(f"{data}-test").first(count), side))
 
     def encoder(self, source):
         """As the service would serve it, with the constant that registration proves."""
@@ -92,9 +87,8 @@ class Store:
             print(f"Pre-training {source}", file=sys.stderr, flush=True)
             is_ours = source.data == TINY_IMAGENET
             data = self.dataset(source.data) if is_ours else open_dataset(source.data)
-            sample = self.sample(data, count)
             run = Run(str(self.device), checkpoint)
-            register(pretrain(source.recipe, sample, run, **options), draft)
+            register(pretrain(source.recipe, data.sample(count), run, **options), draft)
             checkpoint.unlink(missing_ok=True)
 
         return self.kept(path, train)

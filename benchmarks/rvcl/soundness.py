@@ -1,4 +1,4 @@
-"""`beta-crown` against VNN-COMP 2021's verdicts, and against scipy's mixed-integer optimum.
+"""`beta-crown` against VNN-COMP 2021's verdicts, scipy's mixed-integer optimum, and the attack.
 
     python -m benchmarks.rvcl.soundness [--seconds 60] [--networks 10]
 
@@ -10,12 +10,15 @@ import csv
 import sys
 
 from benchmarks.rvcl.common import UNLIMITED, clock
+from benchmarks.rvcl.table import LEAST_DECIDED, pairs_of
+from models.rvcl.attack import attack_radii
 from models.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from tests.rvcl.networks import exact_margin, random_pairs, shifted, tiny_encoder
 from tests.rvcl.support import read_property
 from tests.support.shared import SHARED
 
 GAP = 1e-4
+EDGE_PAIRS, NEAR = 8, 0.93
 
 
 def outcome(claims, epsilon, verifier, seconds, seed):
@@ -58,12 +61,33 @@ def mixed_integer(networks: int, seconds: float) -> int:
     return 2 * networks - agreed
 
 
+def attacked_edges() -> int:
+    """With the attack off: how often a pair is certified where it broke, and just below."""
+    wrong = 0
+    print(
+        f"\n| Encoder | Certified at the attacked radius | At {NEAR:.0%} of it |\n"
+        + "| --- " * 3
+        + "|"
+    )
+    for name in LEAST_DECIDED:
+        pairs = [(it, attack_radii(it, UNLIMITED)[0]) for it in pairs_of(name, EDGE_PAIRS)]
+        at, below = (
+            [outcome(pair, share * radius, "beta-crown", 4, None) for pair, radius in pairs]
+            for share in (1, NEAR)
+        )
+        wrong += at.count("certified")
+        cells = (f"{it.count('certified')} of {EDGE_PAIRS}" for it in (at, below))
+        print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
+    return wrong
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--networks", type=int, default=10)
     arguments = parser.parse_args()
     wrong = properties(arguments.seconds) + mixed_integer(arguments.networks, arguments.seconds)
+    wrong += attacked_edges()
     sys.exit(f"{wrong} verdicts are wrong or missing" if wrong else None)
 
 

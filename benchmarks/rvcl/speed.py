@@ -1,6 +1,6 @@
 """ACR_CL by `crown`, against bisecting each pair with auto_LiRPA to the same precision.
 
-    python -m benchmarks.rvcl.speed [--images 2] [--encoders cifar10-base-adv4 ...]
+    python -m benchmarks.rvcl.speed [--images 3] [--encoders cifar10-base-adv4 ...]
 
 CPU time on one thread, with 9 negatives an image. The library works in float32 on a model built
 beforehand, and starts from the range 0 to 0.3; ours works in float64.
@@ -30,7 +30,7 @@ def bisected(oracle: Oracle, pair: Claims) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=2)
+    parser.add_argument("--images", type=int, default=3)
     parser.add_argument("--encoders", nargs="+", default=ENCODERS)
     arguments, passed = parser.parse_args(), True
     print(

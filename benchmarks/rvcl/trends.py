@@ -54,7 +54,7 @@ def by_negatives(count: int) -> None:
 
 def by_dimension(count: int) -> None:
     print("| Dimension | ACR_CL | Attacked radius |\n| --- | --- | --- |")
-    data = open_dataset(unpack("mnist-train")).select(range(TRAINING_IMAGES))
+    data = open_dataset(unpack("mnist-train")).first(TRAINING_IMAGES)
     settings = {"architecture": "base", "size": 28, "flip": False, "epsilon": 0.1, "batch": 64}
     for dimension in DIMENSIONS:
         encoder = pretrain("rocl", data, dimension=dimension, epochs=2, **settings)

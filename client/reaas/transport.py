@@ -79,7 +79,7 @@ class Transport:
             try:
                 response = self._attempt(method, path, body() if body else None, into, request)
             except httpx.RequestError as error:
-                message = f"cannot reach {self._url}: {error or type(error).__name__}"
+                message = f"cannot reach {self._url}: {str(error) or type(error).__name__}"
                 failure, pause = ServiceError(message, "unreachable"), None
             else:
                 self._has_answered = True

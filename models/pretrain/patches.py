@@ -1,8 +1,7 @@
 """The 1-Lipschitz encoder: orthogonal layers on patches, with shifts between them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from models.pretrain.images import MEAN
@@ -50,25 +49,15 @@ class PatchNetwork(nn.Module):
 class _Stage(nn.Module):
     """Works on values whose last axis is the channels."""
 
-    order: Tensor
-    inverse: Tensor
-
     def __init__(self, channels: int, side: int, plan: StagePlan, last: bool) -> None:
         super().__init__()
         self.patch, self.last, self.shifts = plan.patch, last, side > 2
         self.stack = OrthogonalStack(channels * plan.patch**2, plan.width, plan.depth)
-        places = torch.arange(side * side * plan.width).view(1, side, side, plan.width)
-        order = SHIFT.forward(places.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
-        self.register_buffer("order", order, persistent=False)
-        self.register_buffer("inverse", order.argsort(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         patches = x.unflatten(2, (-1, self.patch)).unflatten(1, (-1, self.patch))
         merged = patches.transpose(2, 3).flatten(3)
-        return self.stack(merged, self._shifted if self.shifts else None, fold_last=not self.last)
-
-    def _shifted(self, x: Tensor) -> Tensor:
-        return _Reorder.apply(x, self.order, self.inverse)
+        return self.stack(merged, _shifted if self.shifts else None, fold_last=not self.last)
 
     def layers(self, after_fold: bool) -> list[Layer]:
         layers: list[Layer] = []
@@ -84,18 +73,5 @@ class _Stage(nn.Module):
         return layers[:-1] if self.last else layers
 
 
-class _Reorder(torch.autograd.Function):
-    """A permutation, whose gradient is one more gather and not autograd's scattered sum."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
-        context.inverse = inverse
-        return _gather(x, order)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _gather(gradients[0], context.inverse), None, None
-
-
-def _gather(x: Tensor, order: Tensor) -> Tensor:
-    return x.flatten(1).gather(1, order.expand(len(x), -1)).view(x.shape)
+def _shifted(x: Tensor) -> Tensor:
+    return SHIFT.forward(x.movedim(-1, 1)).movedim(1, -1)

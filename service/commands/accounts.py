@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
-from service.commands.output import print_table, transaction
+from service.commands.database import transaction
 
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 accounts = typer.Typer(help="Quotas and suspension.", no_args_is_help=True)
@@ -44,7 +45,7 @@ def list_keys() -> None:
 
     with transaction() as connection:
         rows = list_keys(connection)
-    print_table(["id", "account", "starts with", "admin", "created", "revoked"], rows)
+    print_listing(["id", "account", "starts with", "admin", "created", "revoked"], rows)
 
 
 @keys.command("revoke")
@@ -78,7 +79,7 @@ def list_accounts() -> None:
 
     with transaction() as connection:
         found = [(row, read_standing(connection, row.id)) for row in list_accounts(connection)]
-    print_table(
+    print_listing(
         ["account", "queries", "quota", "seconds", "quota", "active jobs", "suspended"],
         [
             [
@@ -145,7 +146,7 @@ def usage(
     elif format is Format.csv:
         print(csv_text([query.columns, *rows]), end="")
     else:
-        print_table(query.columns, rows)
+        print_listing(query.columns, rows)
 
 
 def _quota(unit: str, text: str) -> float | None:

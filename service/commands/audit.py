@@ -1,16 +1,16 @@
 """`audit`."""
 
 import math
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
+from reaas.cli.tables import figure_rows, print_listing, print_table
 from reaas.errors import ReaasError
-from reaas.progress import Progress, printable
-from service.commands.output import print_table, transaction
+from reaas.progress import Progress
+from service.commands.database import transaction
 
 if TYPE_CHECKING:
     from models.image import ImageEncoder
@@ -48,8 +48,6 @@ def steal(
         if not 0 <= value < math.inf:
             raise ReaasError(f"--{name} must be 0 or more, not {value}")
 
-    import numpy as np
-
     from models.audit.stealing import StealSettings, audit_stealing, student_side
     from models.pretrain.images import load_images
     from reaas.data import open_dataset
@@ -61,12 +59,11 @@ def steal(
     pool = open_dataset(surrogate, split="train")
     if pool.modality != "image":
         raise ReaasError("the surrogate data must be images")
-    sample = pool.select(np.random.default_rng(seed).permutation(len(pool))[:queries])
-    images = load_images(sample, student_side(target), str(target.device))
+    images = load_images(pool.sample(queries, seed), student_side(target), str(target.device))
     settings = StealSettings(epochs=epochs, seed=seed, kappa=kappa)
     run = _run(target, "Training a student")
     findings = audit_stealing(target, images, training, tested, gammas, settings, method, run)
-    print_table(
+    print_listing(
         ["encoder", "gamma", "queries", "accuracy", "feature error", "penalised"],
         [
             [
@@ -100,7 +97,6 @@ def white_box(
     """Certify encoder and head as one network, to see what a client loses by not holding it."""
     from models.audit import white_box as whole
     from models.pretrain.images import load_images
-    from reaas.cli.seaas import print_figures
     from reaas.heads.smoothing import check_sampling
     from reaas.seaas.stacks import summarise
 
@@ -123,7 +119,7 @@ def white_box(
         tick = _progress.stage("Noisy images")
         outcome = whole.certify_by_noise(tuned, tested, head.classes, noise, samples, alpha, tick)
         facts |= {"sigma": sigma, "samples": samples}
-    print_figures(summarise(outcome, out, **facts))
+    print_table(figure_rows(summarise(outcome, out, **facts)))
 
 
 def _load(name: str, method: str) -> "ImageEncoder":
@@ -133,7 +129,6 @@ def _load(name: str, method: str) -> "ImageEncoder":
     from service.settings import load_settings
     from workers.device import choose_device
 
-    warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
     if not Path(name).is_file():
         with transaction() as connection:
             digest = resolve_encoder(connection, name, "image").digest
@@ -154,8 +149,7 @@ def _stacks(source: str, split: str, limit: int | None = None) -> "Stacks":
     from reaas.data import open_dataset
     from reaas.seaas.stacks import Stacks
 
-    data = open_dataset(source, split=split)
-    stacks = Stacks.of(data.select(range(len(data))[:limit]))
+    stacks = Stacks.of(open_dataset(source, split=split).first(limit))
     for line in stacks.failures():
         _progress.say(f"Unreadable {split} {line}")
     return stacks

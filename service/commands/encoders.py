@@ -7,8 +7,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
-from service.commands.output import print_table, transaction
+from service.commands.database import transaction
 
 Number = TypeVar("Number", int, float)
 
@@ -59,7 +60,7 @@ def list_encoders() -> None:
     with transaction() as connection:
         served = served_encoders(connection)
     defaults = default_names(served)
-    print_table(
+    print_listing(
         ["name", "default", "modality", "input", "features", "methods", "default method", "digest"],
         [
             [

@@ -2,14 +2,13 @@
 
 import sys
 import time
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from reaas.errors import ReaasError
-from reaas.progress import Progress, printable
+from reaas.progress import Progress
 
 RECIPES_HELP = "lipschitz, moco, supervised, rocl, adversarial or pca; for text, pooled or lstm."
 _NOT_SETTINGS = ("data", "recipe", "out", "terms", "limit")
@@ -49,8 +48,6 @@ def pretrain(
     if out.is_dir() or not out.parent.is_dir():
         raise ReaasError(f"--out must name a file in a folder that exists, not {out}")
 
-    import numpy as np
-
     from models.files import save_encoder
     from models.pretrain import recipes
     from models.pretrain.loop import Run
@@ -63,11 +60,10 @@ def pretrain(
     recipes.settings_of(recipe, options)
     inputs = open_dataset(data, split="train")
     if limit:
-        inputs = inputs.select(np.random.default_rng(seed or 0).permutation(len(inputs))[:limit])
+        inputs = inputs.sample(limit, seed or 0)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     if checkpoint.exists():
         print(f"Resuming from {checkpoint}", file=sys.stderr)
-    warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
     run = Run(choose_device(load_settings().device), checkpoint, progress=_Reporter())
     save_encoder(recipes.pretrain(recipe, inputs, run, terms=terms, **options), out)
     checkpoint.unlink(missing_ok=True)

@@ -76,9 +76,10 @@ def test_max_min_gives_the_maxima_and_then_the_minima():
     assert MaxMin().forward(torch.tensor([[1.0, 5.0, 3.0, 2.0]])).tolist() == [[3, 5, 1, 2]]
 
 
-def test_max_min_s_gradient_agrees_with_finite_differences():
+@pytest.mark.parametrize("layer", [MaxMin(), Shift(((0, 1), (-1, 0), (1, 1)))])
+def test_a_gradient_of_our_own_agrees_with_finite_differences(layer):
     x = torch.randn(2, 4, 3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    assert torch.autograd.gradcheck(MaxMin().forward, x.requires_grad_())
+    assert torch.autograd.gradcheck(layer.forward, x.requires_grad_())
 
 
 def test_shift_rolls_each_group_of_channels_its_own_way():

@@ -146,7 +146,7 @@ def test_audit_steal_takes_a_registered_name_and_bills_both_variants(audit):
     audit("encoders", "add", "mine", "mine.safetensors")
     lines = audit("steal", "mine", "--surrogate", "digits.npz", "--queries", "70", "--epochs", "1")
     plain, extended = (line.split() for line in lines.splitlines()[-2:])
-    assert plain[:4] == ["Copied", "from", "features", "70"]
+    assert plain[:5] == ["Copied", "from", "features", "-", "70"]
     assert extended[4:7] == ["radii", "0.001", "140"]
 
 

@@ -43,12 +43,12 @@ def test_keys_and_accounts_work_on_a_new_home(run):
     assert key.startswith("reaas_")
     assert key.split() == [key.strip()]
     key_id, account, prefix, admin, *dates = run("keys", "list").splitlines()[1].split()
-    assert (account, prefix, admin, len(dates)) == ("[b]ada", key[:12], "yes", 2)
+    assert (account, prefix, admin, dates[2:]) == ("[b]ada", key[:12], "yes", ["-"])
     run("keys", "revoke", key_id)
     assert len(run("keys", "list").splitlines()[1].split()) == 8
     run("accounts", "set", "[b]ada", "--queries", "1000", "--seconds", "7")
     run("accounts", "set", "[b]ada", "--seconds", "none")
-    assert run("accounts", "list").split()[-5:] == ["[b]ada", "0", "1,000", "0.00", "0"]
+    assert run("accounts", "list").split()[-7:] == ["[b]ada", "0", "1,000", "0.00", "-", "0", "-"]
 
 
 def test_encoders_are_added_chosen_and_retired(run, tiny):
@@ -59,7 +59,7 @@ def test_encoders_are_added_chosen_and_retired(run, tiny):
         return [line.split()[:2] for line in run("encoders", "list").splitlines()[1:]]
 
     run("encoders", "default", "second")
-    assert listed() == [["second", "yes"], ["first", "image"]]
+    assert listed() == [["second", "yes"], ["first", "-"]]
     run("encoders", "retire", "second")
     assert listed() == [["first", "yes"]]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,18 +62,28 @@ class Shift(Permutation):
             raise ValueError("a shift needs an offset")
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._roll(x, 1)
+        return _Roll.apply(x, self.offsets, 1)
 
     def transpose(self, y: Tensor, shape: Shape) -> Tensor:
-        return self._roll(y, -1)
+        return _Roll.apply(y, self.offsets, -1)
 
-    def _roll(self, x: Tensor, sign: int) -> Tensor:
+
+class _Roll(torch.autograd.Function):
+    """Its gradient is one more gather, where autograd's would be a scattered sum."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, offsets: tuple[Shape, ...], sign: int) -> Tensor:
+        context.opposite = offsets, -sign
         count, channels, height, width = x.shape
         if not count:  # shapes are found this way, before any limit has been checked
             return x
-        sources = _sources(self.offsets, sign, (channels, height, width), x.device)
+        sources = _sources(offsets, sign, (channels, height, width), x.device)
         rolled = x.movedim(1, -1).flatten(1).gather(1, sources.expand(count, -1))
         return rolled.view(count, height, width, channels).movedim(-1, 1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _Roll.apply(gradients[0], *context.opposite), None, None
 
 
 @lru_cache(maxsize=32)

@@ -43,9 +43,7 @@ def open_request(client: Client, train: Source, test: Source, options: Options) 
         raise ReaasError("give the data to certify with --test")
     if (train is None) == (options.head_from is None):
         raise ReaasError("give either --train, to train a head, or --from, to use a saved one")
-    tested = open_dataset(test, split="test")
-    if options.limit is not None:
-        tested = tested.select(range(min(options.limit, len(tested))))
+    tested = open_dataset(test, split="test").first(options.limit)
     if options.attack and tested.modality != "image":
         raise ReaasError("--attack is for images")
     trained, saved, resize = None, None, options.resize

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from reaas.cli.common import AsJson, EncoderName, connect, print_table
+from reaas.cli.common import AsJson, EncoderName, connect
+from reaas.cli.tables import print_listing
 from reaas.progress import printable
 
 
@@ -28,7 +29,7 @@ def encoders(as_json: AsJson = False) -> None:
         )
         for encoder in served
     ]
-    print_table([("NAME", "INPUT", "FEATURES", "METHODS", "VERIFIERS", "TERMS"), *rows])
+    print_listing(["name", "input", "features", "methods", "verifiers", "terms"], rows)
 
 
 def _starred(names: list[str], default: str | None) -> str | None:
@@ -62,8 +63,7 @@ def usage(
         cells = ([as_cell(v) if isinstance(v, str) else v for v in row.values()] for row in rows)
         csv.writer(sys.stdout, lineterminator="\n").writerows([names, *cells])
         return
-    rounded = ([round(v, 2) if isinstance(v, float) else v for v in row.values()] for row in rows)
-    print_table([[name.upper() for name in names], *rounded])
+    print_listing(names, (list(row.values()) for row in rows))
     account = client.account()
     print()
     for name, quota in account.quotas:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from reaas.cli.common import connect, print_table
+from reaas.cli.common import connect
+from reaas.cli.tables import figure_rows, print_table
 from reaas.errors import ReaasError
 
 
@@ -70,22 +71,7 @@ def certify(
 
 
 def print_summary(summary: dict[str, Any], out: Path) -> None:
-    unit = " words" if summary["modality"] == "text" else ""
-    rows = [("Test inputs", f"{summary['count']:,}")]
-    rows += [
-        (name.title(), f"{summary[name]:,}") for name in ("failed", "abstained") if summary[name]
-    ]
-    if summary["accuracy"] is None:
-        shares, mean = summary["certified_share"], ("Mean radius", summary["mean_radius"])
-    else:
-        shares, mean = summary["certified_accuracy"], ("ACR", summary["acr"])
-        rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
-    rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares.items()]
-    rows.append((mean[0], f"{mean[1]:.3f}{unit}"))
-    if (capped := summary.get("acr_capped_at_10")) is not None:
-        rows.append(("ACR, capped at 10", f"{capped:.3f}{unit}"))
-    if (share := summary.get("median_share_of_attack_radius")) is not None:
-        rows.append(("Certified / attacked", f"{share:.1%} (median)"))
+    rows = figure_rows(summary)
     rows.append(("Encoder", summary["encoder"]))
     rows.append(("Queries", f"{summary['queries_spent']['total']:,}"))
     print_table([*rows, ("Report", str((out / "report.html").resolve()))])

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from reaas.cli.common import AsJson, connect, print_table
+from reaas.cli.common import AsJson, connect
 from reaas.cli.features import save_results
+from reaas.cli.tables import print_listing
 
 app = typer.Typer(help="List, show, cancel and download jobs.", no_args_is_help=True)
 
@@ -28,7 +29,7 @@ def list_jobs(
     if as_json:
         print(json.dumps([job.model_dump(mode="json") for job in jobs], indent=2))
         return
-    header = ("ID", "KIND", "STATUS", "DONE", "FAILED", "ENCODER", "CREATED (UTC)")
+    names = ["id", "kind", "status", "done", "failed", "encoder", "created (UTC)"]
     rows = [
         (
             *(job.id, job.kind, job.status, f"{job.counts.done}/{job.counts.total}"),
@@ -36,7 +37,7 @@ def list_jobs(
         )
         for job in jobs
     ]
-    print_table([header, *rows])
+    print_listing(names, rows)
 
 
 @app.command()

@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, confirm
 
-from reaas.cli.common import EncoderName, connect, print_table
+from reaas.cli.common import EncoderName, connect
+from reaas.cli.tables import figure_rows, print_table
 from reaas.errors import ReaasError
 
 if TYPE_CHECKING:
@@ -43,20 +44,7 @@ def seaas(
     if not yes and not sys.stdin.isatty():
         raise ReaasError(f"add --yes to spend {prepared.queries:,} queries")
     if yes or confirm(f"Spend {prepared.queries:,} queries?", abort=True, err=True):
-        print_figures(prepared.run(out))
-
-
-def print_figures(summary: dict[str, Any]) -> None:
-    rows = [("Test inputs", f"{summary['count']:,}")]
-    rows += [(name.title(), f"{summary[name]:,}") for name in ("failed", "abstained")]
-    if summary["accuracy"] is None:
-        rows.append(("Mean radius", f"{summary['mean_radius']:.3f}"))
-    else:
-        shares = summary["certified_accuracy"].items()
-        rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
-        rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares]
-        rows.append(("ACR", f"{summary['acr']:.3f}"))
-    print_table(rows)
+        print_table(figure_rows(prepared.run(out)))
 
 
 def _print_bill(prepared: "Seaas") -> None:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from reaas.cli.common import connect, print_table
+from reaas.cli.common import connect
+from reaas.cli.tables import print_table
 from reaas.errors import ReaasError
 
 # Each figure's name, its key in the summary, and how to show it.
@@ -68,8 +69,7 @@ def verify(
         _epsilon(epsilon), verifier, _negatives(negatives), _seconds(seconds), seed, attack
     )
     client = connect()
-    dataset = resized(open_dataset(data, split="test"), resize)
-    dataset = dataset.select(range(min(limit or len(dataset), len(dataset))))
+    dataset = resized(open_dataset(data, split="test").first(limit), resize)
     labelled = None if train is None else resized(open_dataset(train, split="train"), resize)
     names = [name.strip() for given in encoder or () for name in given.split(",")]
     audits = audit_encoders(client, dataset, [*names] or [None], labelled, options, out)

@@ -69,6 +69,12 @@ class Dataset:
         """Yield every input in order. Only a batch of one input passes `max_bytes`."""
         return self.read(range(len(self)), max_bytes)
 
+    def first(self, count: int | None) -> "Dataset":
+        return self if count is None else self.select(range(len(self))[:count])
+
+    def sample(self, count: int | None, seed: int = 0) -> "Dataset":
+        return self.select(np.random.default_rng(seed).permutation(len(self))[:count])
+
     def select(self, positions: Iterable[int]) -> "Dataset":
         """Return the inputs at these positions, in the order of the data set."""
         kept = sorted({int(position) for position in positions})

@@ -151,6 +151,8 @@ def load_head(path: str | Path) -> Head:
         head = Head(**header | {"graph": build_graph(header["graph"], tensors)})
         if head.graph.shapes[-1] != (len(head.classes),):
             raise ValueError("its classes do not match its weights")
+        if head.certifier not in (*_DETERMINISTIC_CERTIFIERS, "smoothing"):
+            raise ValueError(f"this release has no certifier {head.certifier!r}")
     except (SafetensorError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise ReaasError(f"{path} is not a saved head: {error}") from error
     return head

@@ -1,0 +1,54 @@
+"""Tables on the terminal, for both commands."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from reaas.progress import printable
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Align columns without ever cutting a cell, so that an id can be copied or piped."""
+    columns = []
+    for column in zip(*rows, strict=True):
+        cells = [printable(_text(cell)) for cell in column]
+        align = str.rjust if any(type(cell) in (int, float) for cell in column) else str.ljust
+        width = max(map(len, cells))
+        columns.append([align(cell, width) for cell in cells])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def print_listing(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print_table([[name.upper() for name in names], *rows])
+
+
+def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The accuracies and radii of a certification's summary."""
+    unit = " words" if summary.get("modality") == "text" else ""
+    rows = [("Test inputs", f"{summary['count']:,}")]
+    rows += [
+        (name.title(), f"{summary[name]:,}") for name in ("failed", "abstained") if summary[name]
+    ]
+    if summary["accuracy"] is None:
+        shares, mean = summary["certified_share"], ("Mean radius", summary["mean_radius"])
+    else:
+        shares, mean = summary["certified_accuracy"], ("ACR", summary["acr"])
+        rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
+    rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares.items()]
+    rows.append((mean[0], f"{mean[1]:.3f}{unit}"))
+    if (capped := summary.get("acr_capped_at_10")) is not None:
+        rows.append(("ACR, capped at 10", f"{capped:.3f}{unit}"))
+    if (share := summary.get("median_share_of_attack_radius")) is not None:
+        rows.append(("Certified / attacked", f"{share:.1%} (median)"))
+    return rows
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bool):
+        return "yes" if cell else "-"
+    if isinstance(cell, datetime):
+        return f"{cell:%Y-%m-%d %H:%M}"
+    if isinstance(cell, int | float):
+        return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.2f}"
+    return "-" if cell is None else str(cell)
