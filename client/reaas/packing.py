@@ -1,5 +1,6 @@
 """A data set as upload files, each within the service's limits and none changing a pixel."""
 
+import base64
 import io
 import json
 import shutil
@@ -21,6 +22,8 @@ from reaas.errors import InputError
 _FILE_OVERHEAD = 1024  # headers and directories that a whole upload has
 _MAX_VALUES_AS_JSON = 50_000
 _MAX_OPEN_PARTS = 8
+# In place of a usual array: every input goes as JSON Lines, the one form that holds any mix.
+MIXED = "mixed"
 
 
 class Part:
@@ -138,23 +141,26 @@ def _encode(
     """Choose a form. An .npz holds one shape, so arrays of other shapes travel one by one."""
     if isinstance(raw, InputError):
         raise raw
-    if isinstance(raw, bytes):
-        return "zip", raw
     if isinstance(raw, str):
-        line = _line(id=name, text=raw)
-        if len(line) > limits.max_json_bytes:
-            raise InputError(f"the text passes {limits.max_json_bytes:,} bytes, the limit")
-        return "lines", line
-    check_size(raw.shape[0], raw.shape[1], limits.max_pixels)
-    if (raw.shape, raw.dtype) != usual:
-        if raw.dtype == np.uint8:
+        return "lines", _line(limits, id=name, text=raw)
+    if isinstance(raw, np.ndarray):
+        check_size(raw.shape[0], raw.shape[1], limits.max_pixels)
+        is_odd = (raw.shape, raw.dtype) != usual
+        if is_odd and raw.dtype == np.uint8:
             file = io.BytesIO()
             Image.fromarray(raw[..., 0] if raw.shape[2] == 1 else raw).save(file, "PNG")
-            return "zip", file.getvalue()
-        if raw.size <= _MAX_VALUES_AS_JSON:
-            return "lines", _line(id=name, pixels=raw.tolist())
-    return (raw.shape, raw.dtype), raw.tobytes()
+            raw = file.getvalue()
+        elif is_odd and (usual is MIXED or raw.size <= _MAX_VALUES_AS_JSON):
+            return "lines", _line(limits, id=name, pixels=raw.tolist())
+        else:
+            return (raw.shape, raw.dtype), raw.tobytes()
+    if usual is MIXED:
+        return "lines", _line(limits, id=name, image=base64.b64encode(raw).decode())
+    return "zip", raw
 
 
-def _line(**record: object) -> bytes:
-    return json.dumps(record, ensure_ascii=False).encode() + b"\n"
+def _line(limits: schemas.Limits, **record: object) -> bytes:
+    line = json.dumps(record, ensure_ascii=False).encode() + b"\n"
+    if len(line) > limits.max_json_bytes:
+        raise InputError(f"as JSON it passes {limits.max_json_bytes:,} bytes, the limit")
+    return line

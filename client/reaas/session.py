@@ -1,7 +1,7 @@
 """Requests that share their uploads and, given a journal, outlive an interruption."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
@@ -12,7 +12,7 @@ from reaas.data.dataset import MIB
 from reaas.errors import DataError, LimitError, ReaasError
 from reaas.jobs import Job, Piece, job_path
 from reaas.journal import Journal, fingerprint
-from reaas.packing import pack, usual_array
+from reaas.packing import MIXED, pack, usual_array
 from reaas.progress import Progress
 from reaas.results import Results
 from reaas.transport import ServiceError, Transport
@@ -23,6 +23,7 @@ class _Packed:
     """How a data set was cut up: each part's positions and digest, and what could not be sent."""
 
     dataset: Dataset
+    usual: Hashable
     parts: list[tuple[list[int], str]]
     errors: dict[int, str]
 
@@ -37,7 +38,7 @@ class Session:
         self.journal = journal
         self._transport = transport
         self._limits = limits
-        self._packed: list[_Packed] = []
+        self._packed: dict[int, _Packed] = {}  # by the id of a data set, which each keeps alive
         self._pieces: list[Piece] = []
 
     def __enter__(self) -> Self:
@@ -83,8 +84,8 @@ class Session:
                 if argument is not None and (error := request.argument_error(argument)):
                     errors[position] = error
         pieces = []
-        if whole and sum(1 for _ in self._parts(dataset, {})) > 1:
-            raise LimitError("these inputs must share one upload: too many, or of mixed forms")
+        if whole:
+            self._pack_as_one(dataset)
         for positions, digest, file in self._parts(dataset, errors):
             body = {"encoder": encoder.digest, **fields}
             if arguments is not None and request.arguments_field:
@@ -103,20 +104,31 @@ class Session:
         job.unsent.require_an_answer()
         return job
 
+    def _pack_as_one(self, dataset: Dataset) -> None:
+        if len(list(self._parts(dataset, {}))) > 1 and len(dataset) <= self._limits.max_inputs:
+            self._packed.pop(id(dataset))
+            list(self._parts(dataset, {}, mixed=True))
+        if len(self._packed[id(dataset)].parts) > 1:
+            count, size = self._limits.max_inputs, self._limits.max_upload_bytes
+            raise LimitError(
+                f"these inputs must share one upload, of at most {count:,} inputs and {size:,} "
+                "bytes: take fewer, or resize them"
+            )
+
     def _parts(
-        self, dataset: Dataset, errors: dict[int, str]
+        self, dataset: Dataset, errors: dict[int, str], *, mixed: bool = False
     ) -> Iterator[tuple[list[int], str, IO[bytes] | None]]:
         """Yield each part, with its file only the first time that this data set is used."""
-        packed = next((packed for packed in self._packed if packed.dataset is dataset), None)
+        packed = self._packed.get(id(dataset))
         if packed is not None:
             yield from ((positions, digest, None) for positions, digest in packed.parts)
         else:
-            packed = _Packed(dataset, [], {})
-            for part in pack(dataset, self._limits, packed.errors, usual_array(dataset)):
+            packed = _Packed(dataset, MIXED if mixed else usual_array(dataset), [], {})
+            for part in pack(dataset, self._limits, packed.errors, packed.usual):
                 with part.finish() as file:
                     packed.parts.append((part.positions, _digest(file)))
                     yield *packed.parts[-1], file
-            self._packed.append(packed)
+            self._packed[id(dataset)] = packed
         errors |= packed.errors
 
     def _earlier_job(self, key: str) -> schemas.Job | None:
@@ -143,7 +155,7 @@ class Session:
         if known and self._transport.find(schemas.Upload, f"/v1/uploads/{known}"):
             return known
         if file is None:
-            usual = usual_array(dataset)
+            usual = self._packed[id(dataset)].usual
             for part in pack(dataset.select(positions), self._limits, {}, usual):
                 with part.finish() as again:
                     if _digest(again) == digest:

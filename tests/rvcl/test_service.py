@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import reaas
+from tests.client.files import encoded
 from tests.support.receiver import Receiver
 from tests.support.servers import wait_until
 from tests.support.stack import running_stack
@@ -127,6 +128,18 @@ def test_the_command_compares_encoders_and_writes_a_report(stack, tmp_path, requ
         assert page.locator("polyline").count() == 4
         assert page.evaluate("[...document.images].filter(it => it.naturalWidth).length") > 8
         assert "id <b>=1" in page.inner_text("main")
+
+
+def test_images_of_mixed_forms_are_each_other_s_negatives(stack):
+    mixed = [IMAGES[0], IMAGES[1, :, :, :1], IMAGES[2] / 255, encoded(IMAGES[3]), IMAGES[4, :5]]
+    with reaas.Client(stack.url, stack.key("mixed")) as client:
+        found, alike = (client.verify(it, encoder="a").values[0] for it in (mixed, IMAGES[:4]))
+    mine, theirs = (
+        dict(zip(it["negative_ids"], it["radii"], strict=True)) for it in (found, alike)
+    )
+    assert sorted(mine) == ["1", "2", "3", "4"]
+    for negative in "23":  # the same pixels as floats, and as a file
+        assert 0 < mine[negative] == pytest.approx(theirs[negative], abs=2e-6)
 
 
 @pytest.mark.parametrize("encoders", ["a", "a,b"])

@@ -99,7 +99,7 @@ def _counterexamples(audit: Audit) -> list[dict[str, Any]]:
         negative = found["negative"]
         pictures = [("Image", f"id {name}", thumbnail(image))]
         pictures += [("Change", "amplified", thumbnail(stretched))]
-        pictures += [("Result", "breaks the pair", thumbnail(pixels))]
+        pictures += [("Result", "breaks it", thumbnail(pixels))]
         if negative in audit.dataset.ids:
             other = _picture(audit, audit.dataset.ids.index(negative))["shown"]
             pictures += [("Negative", f"id {negative}", other)]
