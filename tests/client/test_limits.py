@@ -115,6 +115,10 @@ CASES = {
         lambda: bomb("images.npy", 1024, b"\x93NUMPY\x02\x00" + struct.pack("<I", 2**30)),
         "header of the array 'images' is damaged",
     ),
+    "an npz of an array an image": (
+        lambda: zipped({f"{number}.npy": b"" for number in range(1001)}),
+        "stack them as 'images'",
+    ),
     "an npz of objects": (object_array, "never unpickled"),
     "deeply nested JSON": (lambda: b'{"pixels":' + b"[" * 10**6, "nested too deeply"),
     "JSON of empty lists": (lambda: b'{"pixels":[' + b"[]," * 10**7 + b"[]]}", "too many lists"),

@@ -89,15 +89,19 @@ def test_features_of_another_encoder_are_refused(heads):
         heads["linear", "margin"].certify(np.zeros((1, 3)))
 
 
-def test_a_pickle_or_a_later_format_is_refused(heads, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"format_version": 2}, "format version 2"), ({"certifier": "new"}, "no certifier 'new'")],
+)
+def test_a_pickle_or_a_later_format_is_refused(heads, tmp_path, change, cause):
     torch.save({"weight": torch.ones(1)}, tmp_path / "pickle")
     with pytest.raises(ReaasError, match="not a saved head"):
         load_head(tmp_path / "pickle")
     heads["linear", "margin"].save(tmp_path / "head")
     with safe_open(tmp_path / "head", "pt") as file:
-        header = json.loads(file.metadata()["reaas_head"]) | {"format_version": 2}
+        header = json.loads(file.metadata()["reaas_head"]) | change
     save_file(load_file(tmp_path / "head"), tmp_path / "later", {"reaas_head": json.dumps(header)})
-    with pytest.raises(ReaasError, match="format version 2"):
+    with pytest.raises(ReaasError, match=cause):
         load_head(tmp_path / "later")
 
 

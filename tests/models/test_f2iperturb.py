@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from models import ImageEncoder
 from models.encoder import EncoderError
 from models.examination import examine_image_encoder
-from models.f2iperturb import Queries, attack_radii, f2iperturb
+from models.f2iperturb import METHODS, Certified, Queries, attack_radii, f2iperturb
 from reaas.bounds import Flatten, Graph, Linear, ReLU
 from tests.bounds.random_graphs import GraphMaker, climb, jacobian, seeds
 
@@ -121,6 +121,12 @@ def test_extreme_weights_and_feature_radii_give_a_sound_number(method, scale, pi
 def test_registration_refuses_weights_that_nothing_can_be_proven_of(scale, message):
     with pytest.raises(EncoderError, match=message):
         examine_image_encoder(two_layers(scale))
+
+
+@pytest.mark.parametrize("overflow", [np.inf, np.nan])
+def test_a_method_that_overflows_certifies_nothing(overflow, pixels, monkeypatch):
+    monkeypatch.setitem(METHODS, "faulty", lambda queries: Certified(np.array([overflow])))
+    assert radius_of(two_layers(), pixels, 1.0, "faulty") == 0
 
 
 def test_the_attack_finds_nothing_where_the_features_cannot_move(pixels):
