@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 
+from models.files import MALFORMED
 from reaas.bounds import (
     Add,
     AffineLayer,
@@ -52,6 +53,12 @@ def test_a_convolution_agrees_with_torch_s_and_its_norm_covers_its_matrix(seed):
     assert exact <= conv.norm((4, 5, 6))
 
 
+def test_patches_that_leave_an_edge_over_agree_with_torch_s_convolution():
+    maker = GraphMaker(0)
+    conv, x = Conv(maker.tensor(2, 3, 2, 3), maker.tensor(2), (2, 3)), maker.tensor(2, 3, 5, 8)
+    torch.testing.assert_close(conv.forward(x), F.conv2d(x, conv.weight, conv.bias, (2, 3)))
+
+
 def test_a_kernel_of_ones_has_norm_nine_and_not_three():
     assert Conv(torch.ones(1, 1, 3, 3), padding=1).norm((1, 32, 32)) == pytest.approx(9)
 
@@ -87,6 +94,17 @@ def test_shift_rolls_each_group_of_channels_its_own_way():
     groups = zip(x.tensor_split(3, dim=1), offsets, strict=True)
     expected = torch.cat([group.roll(offset, (2, 3)) for group, offset in groups], dim=1)
     assert torch.equal(Shift(offsets).forward(x), expected)
+
+
+def test_a_shift_by_any_number_of_whole_turns_changes_nothing():
+    x = torch.arange(12.0).view(1, 1, 3, 4)
+    assert torch.equal(Shift(((3 * 10**30, -4),)).forward(x), x)
+
+
+@pytest.mark.parametrize("offsets", [((1, 2, 3),), (1,), ((None, 1),)])
+def test_a_shift_s_offsets_are_checked_as_its_file_is_read(offsets):
+    with pytest.raises(MALFORMED):
+        Shift(offsets)
 
 
 @pytest.mark.parametrize("node", [Node(ReLU(), (1,)), Node(ReLU(), (-1,)), Node(Add(), (0,))])

@@ -60,6 +60,10 @@ class Shift(Permutation):
     def __post_init__(self) -> None:
         if not self.offsets:
             raise ValueError("a shift needs an offset")
+        if not all(
+            isinstance(step, int) for down, across in self.offsets for step in (down, across)
+        ):
+            raise ValueError(f"a shift's offsets are pairs of whole numbers, not {self.offsets}")
 
     def forward(self, x: Tensor) -> Tensor:
         return _Roll.apply(x, self.offsets, 1)
@@ -92,5 +96,8 @@ def _sources(offsets: tuple[Shape, ...], sign: int, shape: Shape, device: torch.
     channels, height, width = shape
     places = torch.arange(channels * height * width, device=device).view(height, width, channels)
     groups = zip(places.tensor_split(len(offsets), dim=2), offsets, strict=True)
-    rolled = [group.roll((sign * down, sign * across), (0, 1)) for group, (down, across) in groups]
+    rolled = [
+        group.roll((sign * down % height, sign * across % width), (0, 1))
+        for group, (down, across) in groups
+    ]
     return torch.cat(rolled, dim=2).flatten()
