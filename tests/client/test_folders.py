@@ -96,7 +96,8 @@ def test_a_zipped_folder_is_not_a_class_but_a_lone_class_is(tmp_path):
     ("names", "cause"),
     [
         (["cat/1.png", "stray.png"], "'stray.png' lies beside the class folders"),
-        (["train/cat/1.png", "test/cat/1.png"], "test and train are not classes"),
+        (["train/cat/1.png", "test/cat/1.png"], "test and train are not classes; add :train"),
+        (["train/cat/1.png", "val/cat/1.png"], "train and val are not classes; name one"),
         (["notes.txt"], "no images"),
     ],
 )

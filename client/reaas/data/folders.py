@@ -29,7 +29,6 @@ IMAGE_SUFFIXES = (
 )
 # In an upload, an entry's comment may give an id that could not be a file's name.
 ID_COMMENT = b"id="
-_NAME_A_PART = "name one of these folders, or add :train or :test to the path"
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -170,5 +169,8 @@ def _classes(names: list[str]) -> list[str] | None:
         raise DataError(f"{loose[0][0]!r} lies beside the class folders; move it into one, or out")
     classes = [label_text(path[depth]) for path in paths]
     if len(found := set(classes)) > 1 and {name.lower() for name in found} <= _SPLITS:
-        raise DataError(f"{' and '.join(sorted(found))} are not classes; {_NAME_A_PART}")
+        advice = "name one of these folders, unpacked"
+        if split_among(found, "train"):
+            advice = "add :train or :test to the path"
+        raise DataError(f"{' and '.join(sorted(found))} are not classes; {advice}")
     return classes

@@ -43,8 +43,6 @@ def read_matlab(file: Path, max_bytes: int) -> dict[str, np.ndarray]:
                 body = _inflated(body, 8 + size)[8:]
             if kind == _MATRIX:
                 arrays.update(_numeric_array(body))
-    except LimitError:
-        raise
     except (ValueError, LookupError, struct.error, zlib.error) as error:
         raise DataError(f"{file.name} is damaged: {error}") from None
     return arrays

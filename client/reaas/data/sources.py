@@ -97,7 +97,7 @@ def _checked(dataset: Dataset) -> Dataset:
     """Refuse an empty set, and one whose pixels are on another scale than [0, 1] throughout."""
     if not len(dataset):
         raise DataError("there are no images or texts in it")
-    sample = dataset.select(range(min(len(dataset), _SCALE_SAMPLE)))
+    sample = dataset.first(_SCALE_SAMPLE)
     off_scale = [raw for raw in sample if isinstance(raw, OffScaleError)]
     if len(off_scale) > 0.75 * len(sample):
         raise DataError(
