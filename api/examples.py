@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from api.context import parts
 from db import encoders
 from db.rows import EncoderRow
-from reaas.words import TOKENISER_VERSION
+from reaas.words.tokeniser import TOKENISER_VERSION
 
 TEXT = "A good film with a dull plot"
 NAME = "example"  # of an account, and of a classifier

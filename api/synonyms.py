@@ -11,10 +11,10 @@ from api.routing import Parameters, keyed_routes, reply
 from db import encoders
 from db.errors import invalid
 from reaas.errors import InputError
-from reaas.lexicon import LEXICON_TENSOR, Lexicon
 from reaas.schemas.base import Name
 from reaas.schemas.synonyms import Synonyms, SynonymsRequest, Word
-from reaas.words import fold
+from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
+from reaas.words.tokeniser import fold
 
 routes = keyed_routes("synonyms", __name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.support.shared import ROOT, SHARED, unpack
 from reaas.data import open_dataset, to_pixels
 from reaas.data.resizing import resized
-from reaas.journal import fingerprint
+from reaas.sdk.journal import fingerprint
 
 SIDE = 32
 # The sets that are certified by noise keep more of their pixels.

@@ -26,7 +26,7 @@ from models import load_encoder
 from models.image.draws import rescaled
 from models.pretrained.precision import has_bfloat16
 from models.ready import READY_MADE
-from reaas.heads import load_head
+from reaas.certification.heads import load_head
 from service.registration import register
 from workers.device import usable_cores
 

@@ -13,8 +13,8 @@ import torch
 from benchmarks.datasets import data_file
 from models.bundled import bundled_encoders
 from models.files import load_encoder
-from reaas.heads import train_head
-from reaas.heads.smoothing import SELECTION_SAMPLES, smoothed_radii
+from reaas.certification.heads import train_head
+from reaas.certification.heads.smoothing import SELECTION_SAMPLES, smoothed_radii
 
 SAMPLES, ALPHA, TRAINING_INPUTS = 100_000, 0.001, 5000
 BATCHES = (250, 1000, 4000)

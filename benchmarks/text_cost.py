@@ -23,7 +23,7 @@ from models.text.encoder import TextEncoder
 from models.text.lstm import LstmEncoder
 from models.text.lstm_training import LstmSettings
 from reaas.data import open_dataset
-from reaas.words import find_words
+from reaas.words.tokeniser import find_words
 
 LENGTHS = {"pooled": (200, 2_000, 20_000), "lstm": (32, 128, 512)}
 MOST_CERTIFICATE_COST = 3

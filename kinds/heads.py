@@ -17,7 +17,7 @@ from safetensors import SafetensorError, deserialize
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import Name
 from reaas.schemas.requests import MAX_SIGMA
-from reaas.words import TOKENISER_VERSION
+from reaas.words.tokeniser import TOKENISER_VERSION
 
 MAX_LAYERS, MAX_WIDTH, MAX_CLASSES, MAX_WORDS = 15, 1024, 1000, 1_000_000
 MAX_HEADER_BYTES = 1 << 20

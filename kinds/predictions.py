@@ -8,9 +8,9 @@ import numpy as np
 
 from kinds.base import INPUT_COLUMNS, SIGNING_SECONDS, Columns, JobKind, Unanswerable
 from kinds.heads import HeadFacts
-from reaas.certifiers import certifier_of
-from reaas.certifiers.certifier import Certifier
-from reaas.certifiers.options import CertifyOptions
+from reaas.certification.methods import certifier_of
+from reaas.certification.methods.certifier import Certifier
+from reaas.certification.methods.options import CertifyOptions
 from reaas.schemas import Encoder, Limits, PredictionsRequest
 
 _SECONDS_A_MULTIPLY_ADD = 1e-10

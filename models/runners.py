@@ -38,7 +38,7 @@ class ChunkRequest:
     checkpoint: Callable[[], None] = lambda: None
     # Any inputs of the job, with their ids, by index.
     fetch: Callable[[Sequence[int]], list[tuple[str, RawInput]]] | None = None
-    # For predictions: the job's `reaas.heads.Head`.
+    # For predictions: the job's `reaas.certification.heads.Head`.
     head: Any = None
 
     def part(self, span: slice) -> "ChunkRequest":

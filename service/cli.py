@@ -5,9 +5,9 @@ import warnings
 
 import typer
 
+from reaas.certification.threads import wait_without_spinning
 from reaas.errors import ReaasError
 from reaas.progress import printable
-from reaas.threads import wait_without_spinning
 from service.commands import (
     accounts,
     adapt,

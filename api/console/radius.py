@@ -7,10 +7,10 @@ import numpy as np
 
 from api.context import parts
 from api.synonyms import lexicon_of
+from reaas.certification.threats.pixel_changes import EVERYDAY_CHANGES, changed_image
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail
-from reaas.threats.pixel_changes import EVERYDAY_CHANGES, changed_image
-from reaas.words import find_words
+from reaas.words.tokeniser import find_words
 
 SIDE, CHANGED_SIDE = 256, 512
 _decoding = threading.Lock()  # a photograph can take hundreds of megabytes

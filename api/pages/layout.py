@@ -13,7 +13,7 @@ from api.pages import guard, wording
 from api.problems import MEDIA_TYPE
 from db.accounts import has_ended
 from db.database import now
-from reaas.rounding import ceiled, floored
+from reaas.report.radius_text import ceiled, floored
 from reaas.schemas import Problem
 
 routes = APIBlueprint("layout", __name__, static_folder="assets", doc_ui=False)

@@ -16,10 +16,10 @@ from models.files import encoder_bytes, encoder_digest, load_encoder
 from models.image.examination import examine_graph
 from models.recipes import pretrain
 from models.training import Run
+from reaas.certification.methods.seaas.stacks import Stacks
 from reaas.data import open_dataset
 from reaas.data.resizing import resized
-from reaas.journal import fingerprint
-from reaas.seaas.stacks import Stacks
+from reaas.sdk.journal import fingerprint
 
 
 @dataclass

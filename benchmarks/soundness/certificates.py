@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.soundness.attacks import changes_class, fails_claim, moves_features, served
 from models.runners import ChunkRequest, run_chunk
-from reaas.heads.head import Head
+from reaas.certification.heads.head import Head
 
 # What `alpha-crown` and `beta-crown` may spend on an image.
 SECONDS = 0.2

@@ -8,11 +8,11 @@ import reaas
 from benchmarks.client_runs import print_row
 from benchmarks.datasets import data_file
 from benchmarks.text_edits.runs import ENCODER, OUT
-from reaas.certifiers.certifier import HEAD_FILE
+from reaas.certification.methods.certifier import HEAD_FILE
+from reaas.certification.methods.edits.bank import WordBank
+from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
 from reaas.data import open_dataset
-from reaas.edits.bank import WordBank
-from reaas.edits.votes import FEATURE_VARIATION, Votes
-from reaas.words import find_words, fold, split_words
+from reaas.words.tokeniser import find_words, fold, split_words
 
 TEXTS, MISSPELT = 100, 12  # texts attacked, and how many words of each get misspellings
 LOOK_ALIKES = str.maketrans("aceopx", "\u0430\u0441\u0435\u043e\u0440\u0445")

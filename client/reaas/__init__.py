@@ -4,25 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reaas.certification.heads import load_head as load_head
+    from reaas.certification.heads import train_head as train_head
     from reaas.certification.pipeline import certify as certify
-    from reaas.client import Client as Client
     from reaas.errors import ReaasError as ReaasError
-    from reaas.heads import load_head as load_head
-    from reaas.heads import train_head as train_head
-    from reaas.hosted.signatures import verify_certificate as verify_certificate
-    from reaas.jobs import Job as Job
-    from reaas.webhooks import verify_webhook as verify_webhook
+    from reaas.sdk.client import Client as Client
+    from reaas.sdk.hosted.signatures import verify_certificate as verify_certificate
+    from reaas.sdk.jobs import Job as Job
+    from reaas.sdk.webhooks import verify_webhook as verify_webhook
 
 # Imported on first use, so that nobody pays for torch or pydantic without needing them.
 _MODULES = {
-    "Client": "reaas.client",
-    "Job": "reaas.jobs",
+    "Client": "reaas.sdk.client",
+    "Job": "reaas.sdk.jobs",
     "ReaasError": "reaas.errors",
     "certify": "reaas.certification.pipeline",
-    "load_head": "reaas.heads",
-    "train_head": "reaas.heads",
-    "verify_certificate": "reaas.hosted.signatures",
-    "verify_webhook": "reaas.webhooks",
+    "load_head": "reaas.certification.heads",
+    "train_head": "reaas.certification.heads",
+    "verify_certificate": "reaas.sdk.hosted.signatures",
+    "verify_webhook": "reaas.sdk.webhooks",
 }
 __all__ = list(_MODULES)
 

@@ -10,13 +10,13 @@ from models.encoder import AnyEncoder
 from models.hosting.session import WorkerSession
 from models.runners import ChunkRequest, ChunkResult
 from reaas import schemas
-from reaas.certifiers import CERTIFIER_NAMES, certifier_of
-from reaas.certifiers.options import CertifyOptions
+from reaas.certification.heads import Head, load_head
+from reaas.certification.methods import CERTIFIER_NAMES, certifier_of
+from reaas.certification.methods.options import CertifyOptions
 from reaas.data import Dataset, RawInput
 from reaas.data.dataset import one_by_one
 from reaas.errors import InputError, NoAnswer
-from reaas.heads import Head, load_head
-from reaas.words import find_words
+from reaas.words.tokeniser import find_words
 
 _OF_THE_INPUT = ("width", "height", "words", "cut_short")
 

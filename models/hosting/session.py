@@ -10,10 +10,10 @@ from models.encoder import AnyEncoder
 from models.runners import ChunkRequest, run_chunk
 from reaas import schemas
 from reaas.data import Dataset
-from reaas.journal import Journal
 from reaas.progress import Progress, Tick
-from reaas.results import Results
-from reaas.session import Session
+from reaas.sdk.journal import Journal
+from reaas.sdk.results import Results
+from reaas.sdk.session import Session
 
 
 class _Checkpoints(Progress):

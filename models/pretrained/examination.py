@@ -14,7 +14,7 @@ from models.image.pixels import PixelEncoder
 from models.pretrained.runtime import RuntimeEncoder
 from models.pretrained.sentences import SentenceEncoder
 from models.pretrained.vision import VisionEncoder
-from reaas.threads import one_thread
+from reaas.certification.threads import one_thread
 
 MAX_DIMENSION = 2**16
 _COSTED_WORDS, _TOKENS_A_WORD = 250, 1.4

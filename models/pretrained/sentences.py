@@ -16,8 +16,8 @@ from models.encoder import EncoderError, prefixed, tensors_under
 from models.pretrained.pooling import check_pooling, pool
 from models.pretrained.published import Published, read_json
 from reaas.errors import InputError
-from reaas.lexicon import check_length
-from reaas.words import find_words
+from reaas.words.lexicon import check_length
+from reaas.words.tokeniser import find_words
 
 MAX_TOKENS = 2048
 _BLOCK_TOKENS = {"cpu": 1024, "cuda": 2**15}

@@ -12,8 +12,8 @@ from models.text.encoder import Rows
 from models.text.synonyms import read_synonyms
 from reaas.data import Dataset
 from reaas.errors import DataError, ReaasError
-from reaas.lexicon import Lexicon
-from reaas.words import find_words
+from reaas.words.lexicon import Lexicon
+from reaas.words.tokeniser import find_words
 
 # An encoder has one feature a class, and so its table of words has a column for each.
 MAX_CLASSES = 256

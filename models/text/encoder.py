@@ -12,7 +12,7 @@ from torch import Tensor
 from models.encoder import EncoderError
 from models.image.f2iperturb.queries import after_rounding
 from models.text.synonyms import Substitutions
-from reaas.lexicon import LEXICON_TENSOR, Lexicon
+from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
 
 Rows = Sequence[int]
 Movement = tuple[np.ndarray, np.ndarray]

@@ -10,7 +10,7 @@ from models.encoder import EncoderError
 from models.text.encoder import TextEncoder
 from models.text.lstm import LstmEncoder
 from models.text.pooled import PooledEncoder
-from reaas.lexicon import LEXICON_TENSOR, Lexicon
+from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
 
 ARCHITECTURES: dict[str, type[TextEncoder]] = {
     PooledEncoder.architecture: PooledEncoder,

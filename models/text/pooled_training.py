@@ -14,7 +14,7 @@ from torch.nn import functional
 from models.text.corpus import Corpus, TextSettings
 from models.text.synonyms import Substitutions, ranges
 from models.training import Schedule, Trainer
-from reaas.lexicon import UNKNOWN
+from reaas.words.lexicon import UNKNOWN
 
 
 @dataclass(frozen=True)

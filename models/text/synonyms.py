@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from reaas.errors import DataError
-from reaas.lexicon import Lexicon
+from reaas.words.lexicon import Lexicon
 
 EXAMPLE = '{"good": ["nice", "decent"]}'
 

@@ -15,7 +15,7 @@ from service.commands.database import transaction
 if TYPE_CHECKING:
     from models.image.encoder import ImageEncoder
     from models.training import Run
-    from reaas.seaas.stacks import Stacks
+    from reaas.certification.methods.seaas.stacks import Stacks
 
 audit = Typer(help="Measure an encoder with its weights in hand.", no_args_is_help=True)
 
@@ -97,8 +97,8 @@ def white_box(
     """Certify encoder and head as one network, to see what a client loses by not holding it."""
     from models.image.audit import white_box as whole
     from models.image.pretrain.images import load_images
-    from reaas.heads.smoothing import check_sampling
-    from reaas.seaas.stacks import summarise
+    from reaas.certification.heads.smoothing import check_sampling
+    from reaas.certification.methods.seaas.stacks import summarise
 
     check_sampling(samples, alpha)
     target = _load(encoder, "crown" if certifier == "crown" else "lipschitz")
@@ -146,8 +146,8 @@ def _load(name: str, method: str) -> "ImageEncoder":
 
 
 def _stacks(source: str, split: str, limit: int | None = None) -> "Stacks":
+    from reaas.certification.methods.seaas.stacks import Stacks
     from reaas.data import open_dataset
-    from reaas.seaas.stacks import Stacks
 
     stacks = Stacks.of(open_dataset(source, split=split).first(limit))
     for line in stacks.failures():

@@ -24,9 +24,9 @@ def demo(
     if (train is None) != (test is None):
         raise ReaasError("give both --train and --test, or neither")
     from reaas.cli.certify import print_summary
-    from reaas.client import Client
     from reaas.data import open_dataset
     from reaas.progress import Progress
+    from reaas.sdk.client import Client
     from service.embedded import embedded_service
 
     if train is None:

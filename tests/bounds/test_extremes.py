@@ -9,7 +9,7 @@ from benchmarks.soundness.certificates import Tally
 from benchmarks.soundness.extremes import ODDITIES, ExtremeMaker
 from reaas.bounds import Graph, Linear
 from reaas.bounds.lowering import lower
-from reaas.heads.head import Head
+from reaas.certification.heads.head import Head
 
 
 @pytest.mark.parametrize("oddity", ODDITIES)

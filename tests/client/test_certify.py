@@ -7,7 +7,7 @@ import pytest
 
 import reaas
 from reaas.errors import ReaasError
-from reaas.rounding import floored
+from reaas.report.radius_text import floored
 from tests.client.conftest import queries, uploads_left
 from tests.client.digits import digits
 from tests.client.files import encoded, read_results, write_folder

@@ -9,16 +9,16 @@ import pytest
 from scipy.stats import binom
 
 import reaas
+from reaas.certification.methods.bounds.method import ByBounds
+from reaas.certification.methods.certifier import Bill, Certifier
+from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.outcome import Outcome
 from reaas.certification.pipeline import run
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
-from reaas.certifiers.bounds import ByBounds
-from reaas.certifiers.certifier import Bill, Certifier
-from reaas.certifiers.options import CertifyOptions
+from reaas.certification.threats import THREATS
 from reaas.cli import account
 from reaas.errors import USELESS_RADII, ReaasError
-from reaas.outcome import Outcome
-from reaas.threats import THREATS
 from tests.client.conftest import queries
 from tests.client.digits import digits
 

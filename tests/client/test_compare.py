@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from reaas.certification.outcome import Outcome
+from reaas.certification.threats import THREATS
 from reaas.cli.compare import compare
 from reaas.comparison.groups import group_runs
 from reaas.comparison.runs import open_runs
 from reaas.data import open_dataset
 from reaas.errors import ReaasError
-from reaas.outcome import Outcome
-from reaas.results import Results
-from reaas.shares import Share
-from reaas.threats import THREATS
+from reaas.report.intervals import Share
+from reaas.sdk.results import Results
 from tests.support.shared import ROOT
 
 RELEASED = ROOT / "tests" / "released" / "stored" / "certify"

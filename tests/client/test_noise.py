@@ -11,13 +11,13 @@ from scipy.stats import binom
 import reaas
 from models import ImageEncoder, save_encoder
 from reaas.bounds import Flatten, Graph, Linear
+from reaas.certification.heads import Head
+from reaas.certification.methods.noise import rounds, sequential
+from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
-from reaas.certifiers.options import CertifyOptions
 from reaas.errors import ReaasError
-from reaas.heads import Head
-from reaas.noise import rounds, sequential
-from reaas.session import Session
+from reaas.sdk.session import Session
 from tests.client.conftest import Service, queries
 from tests.pretrained.folders import image_folder
 from tests.support.stack import running_stack

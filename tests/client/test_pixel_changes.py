@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reaas.certification.threats import THREATS
+from reaas.certification.threats.pixel_changes import changed_image, everyday_sizes
 from reaas.data import open_dataset
-from reaas.threats import THREATS
-from reaas.threats.pixel_changes import changed_image, everyday_sizes
-from reaas.words import split_words
+from reaas.words.tokeniser import split_words
 
 PHOTO = np.random.default_rng(0).integers(255, size=(70, 90, 3), dtype=np.uint8)
 

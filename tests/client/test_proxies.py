@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reaas.errors import ReaasError
-from reaas.transport import ServiceTransport
+from reaas.sdk.transport import ServiceTransport
 
 
 @pytest.fixture(autouse=True)

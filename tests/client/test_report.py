@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import reaas
 from reaas.cli.compare import compare
-from reaas.rounding import floored, floored_places
+from reaas.report.radius_text import floored, floored_places
 from tests.client.digits import digits
 from tests.client.files import read_results, write_npz
 from tests.client.layout import cut_off, printed_text

@@ -7,7 +7,7 @@ import pytest
 import reaas
 from reaas.data import open_dataset, to_pixels
 from reaas.errors import DataError, ReaasError
-from reaas.transport import ServiceError
+from reaas.sdk.transport import ServiceError
 from tests.client.conftest import LIMITS, queries, uploads_left
 from tests.client.digits import digits, image_encoders
 from tests.client.files import encoded, noise
@@ -26,7 +26,7 @@ def naps(monkeypatch):
     class Clock:
         sleep = (naps := []).append
 
-    monkeypatch.setattr("reaas.transport.time", Clock)
+    monkeypatch.setattr("reaas.sdk.transport.time", Clock)
     return Clock.naps
 
 

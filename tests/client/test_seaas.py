@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.methods.seaas.method import Seaas
 from reaas.certification.pipeline import run
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
-from reaas.certifiers.options import CertifyOptions
-from reaas.certifiers.seaas import Seaas
 from reaas.errors import ReaasError
-from reaas.jobs import Job
+from reaas.sdk.jobs import Job
 from tests.client.conftest import queries
 from tests.client.digits import digits
 

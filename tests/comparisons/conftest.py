@@ -3,8 +3,8 @@ import torch
 
 from models.image.encoder import ImageEncoder
 from models.image.pretrain.convolutional import ConvolutionalNetwork
+from reaas.certification.methods.seaas.stacks import Stacks
 from reaas.data import open_dataset
-from reaas.seaas.stacks import Stacks
 from tests.client.digits import digits
 
 
@@ -22,5 +22,5 @@ def encoder():
 @pytest.fixture(scope="package", autouse=True)
 def short_heads():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reaas.heads.mlp.LEAST_STEPS", 50)
+        patch.setattr("reaas.certification.heads.mlp.LEAST_STEPS", 50)
         yield

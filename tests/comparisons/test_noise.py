@@ -6,8 +6,8 @@ import torch
 from scipy.stats import binom
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.heads.smoothing import ABSTAIN, Smoothed, certify_by_votes
-from reaas.seaas.noise import PixelNoise, train_under_noise
+from reaas.certification.heads.smoothing import ABSTAIN, Smoothed, certify_by_votes
+from reaas.certification.methods.seaas.noise import PixelNoise, train_under_noise
 
 
 def noise(sigma, seed=0, block_values=2**16):

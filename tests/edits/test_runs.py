@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import reaas
+from reaas.certification.methods.edits import training
+from reaas.certification.methods.edits.method import ByEdits
+from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
-from reaas.certifiers.edits import ByEdits
-from reaas.certifiers.options import CertifyOptions
-from reaas.edits import training
 from reaas.errors import ReaasError
-from reaas.session import Session
+from reaas.sdk.session import Session
 from tests.client.conftest import queries
 from tests.edits.texts import TOPICS, topic_texts, words_of
 

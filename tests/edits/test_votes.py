@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.edits.bank import TOO_LONG, UNANSWERED
-from reaas.edits.cautions import cautions
-from reaas.edits.corpus import Corpus
-from reaas.edits.votes import FEATURE_VARIATION, Votes
-from reaas.heads import Head
+from reaas.certification.heads import Head
+from reaas.certification.methods.edits.bank import TOO_LONG, UNANSWERED
+from reaas.certification.methods.edits.cautions import cautions
+from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
 
 
 def exact_votes(logits, unanswered=()):

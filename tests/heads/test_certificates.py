@@ -6,9 +6,9 @@ import torch
 from scipy.stats import binom, norm
 
 from reaas.bounds import Graph, Linear, MaxMin, ReLU
+from reaas.certification.heads import Head
+from reaas.certification.heads.smoothing import Smoothed, smoothed_radii
 from reaas.errors import ReaasError
-from reaas.heads import Head
-from reaas.heads.smoothing import Smoothed, smoothed_radii
 from tests.heads.conftest import PAIRS
 
 

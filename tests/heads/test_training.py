@@ -6,9 +6,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from reaas.certification.heads import load_head, train_head
+from reaas.certification.heads.training import best_tradeoff
 from reaas.errors import ReaasError
-from reaas.heads import load_head, train_head
-from reaas.heads.training import best_tradeoff
 from tests.heads.conftest import PAIRS
 
 

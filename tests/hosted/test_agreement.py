@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from reaas.bounds import MaxMin
-from reaas.certifiers import certifier_of
-from reaas.certifiers.options import CertifyOptions
+from reaas.certification.heads.head import WordOffsets
+from reaas.certification.methods import certifier_of
+from reaas.certification.methods.options import CertifyOptions
 from reaas.data import open_dataset
-from reaas.heads.head import WordOffsets
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import file_of, host, random_head, sdk_of, served
 from tests.support.tiny import random_images

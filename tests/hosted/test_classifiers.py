@@ -16,9 +16,9 @@ from db.signing import current_signer
 from kinds.heads import examine_head
 from models.hosting.runner import load_hosted_head
 from reaas.bounds import Graph, Linear, MaxMin, ReLU
+from reaas.certification.heads import Head
+from reaas.certification.heads.head import WordOffsets
 from reaas.errors import DataError
-from reaas.heads import Head
-from reaas.heads.head import WordOffsets
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import altered, file_of, head_file, host, predict, random_head, served
 from tests.service.stepped import inputs, job, refusal, results, submit

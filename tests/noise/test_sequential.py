@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta, norm
 
-from reaas.noise.sequential import FIRST_ROUND, Ballot, SequentialTest
+from reaas.certification.methods.noise.sequential import FIRST_ROUND, Ballot, SequentialTest
 
 
 def chance_of_ever_proving(proves, share, draws):

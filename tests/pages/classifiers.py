@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from db import tables
-from reaas.rounding import floored
+from reaas.report.radius_text import floored
 from tests.hosted.heads import altered, head_file, host
 from tests.pages.browsing import (
     MARKUP,

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import reaas
-from reaas.rounding import floored
+from reaas.report.radius_text import floored
 from tests.client.files import encoded
 from tests.client.layout import cut_off
 from tests.support.receiver import Receiver

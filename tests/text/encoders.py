@@ -6,8 +6,8 @@ import torch
 
 from models.text.lstm import LstmEncoder
 from models.text.pooled import PooledEncoder
-from reaas.lexicon import Lexicon
-from reaas.words import find_words
+from reaas.words.lexicon import Lexicon
+from reaas.words.tokeniser import find_words
 
 SYNONYMS = {
     "good": ["fine", "nice", "decent"],

@@ -11,7 +11,7 @@ from models.text.lstm_bounds import Interval, tanh_band
 from models.text.pooled import PooledEncoder
 from reaas.data import Limits
 from reaas.errors import InputError
-from reaas.lexicon import Lexicon
+from reaas.words.lexicon import Lexicon
 from tests.text.encoders import furthest_moves, random_encoder
 
 both = pytest.mark.parametrize("architecture", ["pooled", "lstm"])

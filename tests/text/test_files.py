@@ -7,7 +7,7 @@ from models import load_encoder, save_encoder
 from models.encoder import EncoderError
 from models.files import encoder_bytes, encoder_digest
 from models.registration import prepare_encoder
-from reaas.lexicon import Lexicon
+from reaas.words.lexicon import Lexicon
 from tests.text.encoders import OTHER_WORDS, SYNONYMS, random_encoder
 
 

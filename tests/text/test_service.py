@@ -9,9 +9,9 @@ import pytest
 import reaas
 from models import load_encoder, save_encoder
 from models.bundled import bundled_encoders
+from reaas.certification.heads import load_head
 from reaas.data import open_dataset
-from reaas.heads import load_head
-from reaas.words import find_words, fold
+from reaas.words.tokeniser import find_words, fold
 from tests.support.stack import running_stack
 from tests.text.encoders import furthest_moves, random_encoder
 

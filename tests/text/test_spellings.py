@@ -11,8 +11,8 @@ import torch
 from models import bundled
 from models.files import encoder_digest, load_encoder
 from models.text.pooled import PooledEncoder
-from reaas.lexicon import UNKNOWN, Lexicon
-from reaas.words import is_word
+from reaas.words.lexicon import UNKNOWN, Lexicon
+from reaas.words.tokeniser import is_word
 
 DOTLESS = "\u0131"
 SHIK, KIR = f"ş{DOTLESS}k", f"k{DOTLESS}r"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from reaas.certifiers.certifier import Certifier
-from reaas.client import Client
-from reaas.outcome import Outcome
+from reaas.certification.methods.certifier import Certifier
+from reaas.certification.outcome import Outcome
+from reaas.sdk.client import Client
 
 _WEAK_ACCURACY = 0.8
 _LEAST_SIDE = 48  # on thumbnails, a pretrained encoder loses most of its lead to the noise

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from reaas.certification.outcome import Outcome
 from reaas.data import Dataset
-from reaas.outcome import Outcome
 
 if TYPE_CHECKING:
-    from reaas.heads import Head
+    from reaas.certification.heads import Head
 
 _LEAST_INPUTS = 20
 _LEAST_GAIN = 0.25  # the share of a constant answer's errors that a useful head avoids

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from reaas import schemas
-from reaas.certifiers.certifier import Certifier, Split
-from reaas.certifiers.options import CertifyOptions
+from reaas.certification.methods.certifier import Certifier, Split
+from reaas.certification.methods.options import CertifyOptions
 from reaas.data import Dataset
 from reaas.errors import DataError, ReaasError
-from reaas.rounding import floored_places, radius_name
-from reaas.session import Session
+from reaas.report.radius_text import floored_places, radius_name
+from reaas.sdk.session import Session
 
 _LEAST_TRAINING_INPUTS = 20
 _SLOW = 20  # seconds of the service's compute, for a trial

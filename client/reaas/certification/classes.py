@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reaas.outcome import Outcome
-from reaas.shares import Share
+from reaas.certification.outcome import Outcome
+from reaas.report.intervals import Share
 
 _MARKED_WEAK = 3
 _MATRIX_CLASSES = 10

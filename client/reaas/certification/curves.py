@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reaas.outcome import Outcome
+from reaas.certification.outcome import Outcome
 from reaas.report.charts import ReportChart, number_axis, share_axis
 
 _STEPS = 400

@@ -6,15 +6,15 @@ from typing import Any
 from reaas.certification.advice import better_encoder
 from reaas.certification.chance import chance_notes
 from reaas.certification.choosing import choosing_cost, run_trials
+from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.report import write_report
 from reaas.certification.request import CertifyRequest, open_request
-from reaas.certifiers.options import CertifyOptions
-from reaas.client import Client
 from reaas.data import Source
 from reaas.errors import ReaasError
-from reaas.results import Results
 from reaas.schemas.classifiers import name_error
+from reaas.sdk.client import Client
+from reaas.sdk.results import Results
 
 
 def certify(

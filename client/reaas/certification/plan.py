@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from reaas import schemas
 from reaas.certification.choosing import trial_split
+from reaas.certification.methods.certifier import Bill
 from reaas.certification.request import CertifyRequest
-from reaas.certifiers.certifier import Bill
 from reaas.errors import ReaasError
 
 

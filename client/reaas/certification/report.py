@@ -10,13 +10,13 @@ import numpy as np
 from reaas import schemas
 from reaas.certification.classes import class_rows, confusion, marked_weak, weakest_first
 from reaas.certification.curves import falling_curves
-from reaas.certifiers.certifier import Certifier
-from reaas.client import Client
-from reaas.outcome import Outcome
+from reaas.certification.methods.certifier import Certifier
+from reaas.certification.outcome import Outcome
 from reaas.report.charts import ReportChart, number_axis
+from reaas.report.intervals import Share
 from reaas.report.page import write_page
-from reaas.rounding import floored
-from reaas.shares import Share
+from reaas.report.radius_text import floored
+from reaas.sdk.client import Client
 
 _DOTS_SHOWN = 1000
 

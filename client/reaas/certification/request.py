@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING
 from reaas import schemas
 from reaas.certification.choosing import find_candidates
 from reaas.certification.labels import label_notes, suspect_classes, training_classes
-from reaas.certifiers import CERTIFIERS
-from reaas.certifiers.certifier import HEAD_FILE, Certifier
-from reaas.certifiers.options import AUTO, USUAL_SPLIT, CertifyOptions
-from reaas.client import Client
+from reaas.certification.methods import CERTIFIERS
+from reaas.certification.methods.certifier import HEAD_FILE, Certifier
+from reaas.certification.methods.options import AUTO, USUAL_SPLIT, CertifyOptions
+from reaas.certification.outcome import SUMMARY_FILE
 from reaas.data import Dataset, Source, open_dataset
 from reaas.data.holdout import hold_out
 from reaas.data.labels import without_hidden_labels
 from reaas.data.overlap import overlap_notes
 from reaas.data.resizing import resized
 from reaas.errors import ReaasError
-from reaas.outcome import SUMMARY_FILE
 from reaas.progress import Progress
+from reaas.sdk.client import Client
 
 if TYPE_CHECKING:
-    from reaas.heads import Head
+    from reaas.certification.heads import Head
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _encoders(client: Client, options: CertifyOptions, modality: str) -> list[sc
 
 
 def _load_saved(folder: Path, certifiers: Sequence[type[Certifier]]) -> tuple["Head", int | None]:
-    from reaas.heads import load_head
+    from reaas.certification.heads import load_head
 
     if not (folder / HEAD_FILE).is_file():
         raise ReaasError(f"{folder} has no {HEAD_FILE}; --from takes the --out of an earlier run")

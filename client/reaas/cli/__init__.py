@@ -5,10 +5,10 @@ import sys
 
 import typer
 
+from reaas.certification.threads import wait_without_spinning
 from reaas.cli import account, certify, classifiers, compare, features, jobs, predict, seaas, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
-from reaas.threads import wait_without_spinning
 
 app = typer.Typer(
     help="Features and certified radii from REaaS. Reads REAAS_URL and REAAS_API_KEY.",

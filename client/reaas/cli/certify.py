@@ -118,9 +118,9 @@ def print_summary(summary: dict[str, Any], out: Path) -> None:
 
 
 def _print_plan(train: str | None, test: str | None, options: dict[str, Any]) -> None:
+    from reaas.certification.methods.options import CertifyOptions
     from reaas.certification.plan import make_plan
     from reaas.certification.request import open_request
-    from reaas.certifiers.options import CertifyOptions
 
     client = connect()
     request = open_request(client, train, test, CertifyOptions(**options))

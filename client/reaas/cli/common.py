@@ -8,7 +8,7 @@ import typer
 from reaas.errors import ReaasError
 
 if TYPE_CHECKING:
-    from reaas.client import Client
+    from reaas.sdk.client import Client
 
 EncoderName = Annotated[
     str | None, typer.Option("--encoder", help="A name or a digest; else the service's default.")
@@ -17,7 +17,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def connect() -> "Client":
-    from reaas.client import Client
+    from reaas.sdk.client import Client
 
     return Client(progress=True)
 

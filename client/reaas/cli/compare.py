@@ -9,7 +9,7 @@ from typer import Argument, Option
 from reaas.cli.common import parse_radius
 from reaas.cli.tables import print_table
 from reaas.errors import ReaasError
-from reaas.rounding import floored_places, radius_name
+from reaas.report.radius_text import floored_places, radius_name
 
 if TYPE_CHECKING:
     from reaas.comparison.groups import RunGroup

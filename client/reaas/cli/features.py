@@ -10,7 +10,7 @@ from reaas.errors import ReaasError
 
 if TYPE_CHECKING:
     from reaas.progress import Progress
-    from reaas.results import Results
+    from reaas.sdk.results import Results
 
 
 def features(
@@ -26,8 +26,8 @@ def features(
 ) -> None:
     """Fetch the encoder's features of every input."""
     from reaas.data import open_dataset
-    from reaas.journal import fingerprint
-    from reaas.results import check_results_path
+    from reaas.sdk.journal import fingerprint
+    from reaas.sdk.results import check_results_path
 
     if out is not None:
         check_results_path(out)

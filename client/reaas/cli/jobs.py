@@ -62,7 +62,7 @@ def download(
     out: Annotated[Path, typer.Option(metavar="FILE", help="An .npz, a .csv or a .jsonl file.")],
 ) -> None:
     """Wait for a job and save its results. Several jobs are joined in the order given."""
-    from reaas.results import check_results_path
+    from reaas.sdk.results import check_results_path
 
     check_results_path(out)
     client = connect()

@@ -12,10 +12,10 @@ from reaas.cli.common import connect, parse_radius
 from reaas.cli.tables import print_listing, print_table
 from reaas.errors import ReaasError
 from reaas.progress import Progress, printable
-from reaas.rounding import ceiled, floored
+from reaas.report.radius_text import ceiled, floored
 
 if TYPE_CHECKING:
-    from reaas.hosted.predictions import Prediction
+    from reaas.sdk.hosted.predictions import Prediction
 
 _ROWS_BESIDE_A_FILE, _FAULTS_SHOWN = 100, 20
 
@@ -34,7 +34,7 @@ def predict(
 ) -> None:
     """Get a label, a radius and a signed certificate for every input, from a hosted classifier."""
     from reaas.data import open_dataset
-    from reaas.hosted.predictions import CERTIFICATES_FILE, RESULTS_FILE
+    from reaas.sdk.hosted.predictions import CERTIFICATES_FILE, RESULTS_FILE
 
     needed = None if radius is None else parse_radius("--radius", radius)
     if out and (out / RESULTS_FILE).exists() and not (out / CERTIFICATES_FILE).exists():
@@ -67,7 +67,7 @@ def check(
 ) -> None:
     """Check, offline, that every row is what the provider signed."""
     from reaas.data import open_dataset
-    from reaas.hosted.checking import check_folder, read_keys
+    from reaas.sdk.hosted.checking import check_folder, read_keys
 
     progress = Progress(shown=True)
     found = check_folder(folder, read_keys(keys), None if inputs is None else open_dataset(inputs))
@@ -99,7 +99,7 @@ def check(
 def _row(prediction: "Prediction", needed: float | None) -> list[object]:
     import numpy as np
 
-    from reaas.threats import THREATS
+    from reaas.certification.threats import THREATS
 
     if prediction.radius is None or prediction.threat is None:
         return [prediction.id, "(failed)", None, *[False] * bool(needed)]

@@ -13,9 +13,9 @@ from reaas.errors import ReaasError
 from reaas.progress import printable
 
 if TYPE_CHECKING:
+    from reaas.certification.methods.seaas.method import Seaas
     from reaas.certification.plan import Plan
     from reaas.certification.request import CertifyRequest
-    from reaas.certifiers.seaas import Seaas
 
 
 def seaas(
@@ -36,11 +36,11 @@ def seaas(
     if out is None and not dry_run:
         raise ReaasError("give a folder for the results with --out")
     client = connect()
+    from reaas.certification.methods.options import CertifyOptions
+    from reaas.certification.methods.seaas.method import Seaas
     from reaas.certification.pipeline import run
     from reaas.certification.plan import make_plan
     from reaas.certification.request import open_request
-    from reaas.certifiers.options import CertifyOptions
-    from reaas.certifiers.seaas import Seaas
 
     options = CertifyOptions(
         encoder=encoder,

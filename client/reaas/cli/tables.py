@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from reaas.progress import printable
-from reaas.rounding import floored_places
+from reaas.report.radius_text import floored_places
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
@@ -26,7 +26,7 @@ def print_listing(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """The accuracies and radii of a certification's summary."""
-    from reaas.threats import THREATS
+    from reaas.certification.threats import THREATS
 
     unit = THREATS[summary["threat"]].unit
     rows = [("Test inputs", f"{summary['count']:,}")]

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from reaas.cli.common import connect
 from reaas.cli.tables import print_table
 from reaas.errors import ReaasError
-from reaas.rounding import ceiled, floored
+from reaas.report.radius_text import ceiled, floored
 
 _proven = partial(floored, figures=4)
 # Each figure's name, its key in the summary, and how to show it.

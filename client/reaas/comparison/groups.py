@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from reaas.certification.threats import Threat
 from reaas.comparison.runs import Run
 from reaas.errors import ReaasError
-from reaas.shares import Share
-from reaas.threats import Threat
+from reaas.report.intervals import Share
 
 _CHANCE = 0.05
 

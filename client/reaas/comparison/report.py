@@ -7,8 +7,8 @@ from typing import Any
 from reaas.certification.classes import class_rows, numbers_in_order
 from reaas.certification.curves import falling_curves
 from reaas.comparison.groups import RunGroup
+from reaas.report.intervals import Share
 from reaas.report.page import write_page
-from reaas.shares import Share
 
 
 def write_comparison(path: Path, groups: Sequence[RunGroup]) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from reaas.certification.outcome import RESULTS_FILE, SUMMARY_FILE, SUMMARY_VERSION, Outcome
+from reaas.certification.threats import THREATS
 from reaas.data import Dataset
 from reaas.data.tables import from_cell
 from reaas.errors import ReaasError
-from reaas.outcome import RESULTS_FILE, SUMMARY_FILE, SUMMARY_VERSION, Outcome
-from reaas.results import Results
-from reaas.rounding import radius_name
-from reaas.threats import THREATS
+from reaas.report.radius_text import radius_name
+from reaas.sdk.results import Results
 
 
 class _Sources(BaseModel):

@@ -12,7 +12,7 @@ from PIL import Image
 
 from reaas.data import RawInput, to_pixels
 from reaas.errors import InputError
-from reaas.rounding import ceiled, floored, floored_places, radius_name
+from reaas.report.radius_text import ceiled, floored, floored_places, radius_name
 
 _THUMBNAIL_SIDE = 160
 

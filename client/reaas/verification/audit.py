@@ -10,7 +10,7 @@ import numpy as np
 from reaas import schemas
 from reaas.data import Dataset
 from reaas.schemas.verifications import DEFAULT_NEGATIVES, TIMED_VERIFIERS
-from reaas.session import Session
+from reaas.sdk.session import Session
 from reaas.verification.submission import Verification, submit_verification
 
 COLUMNS = ["encoder", "id", "label", "radius", "radii", "attack_radii", "verdicts", "negative_ids"]
@@ -126,7 +126,7 @@ def audit_encoder(
 
 
 def _linear_head(session: Session, train: Dataset, encoder: schemas.Encoder, seed: int) -> Any:
-    from reaas.heads import train_head
+    from reaas.certification.heads import train_head
 
     results = session.run(f"Features on {encoder.name}", "features", train, encoder)
     features, labels = results.require_features(), train.labels or []

@@ -8,8 +8,8 @@ from reaas import schemas
 from reaas.data import Dataset
 from reaas.data.overlap import overlap_notes
 from reaas.errors import DataError, ReaasError
-from reaas.results import write_csv
-from reaas.session import Session
+from reaas.sdk.results import write_csv
+from reaas.sdk.session import Session
 from reaas.verification.audit import COLUMNS, Audit, AuditOptions, audit_encoder
 from reaas.verification.report import write_report
 

@@ -12,12 +12,12 @@ from reaas import schemas
 from reaas.data import Dataset, RawInput, Source, open_dataset, to_pixels
 from reaas.data.dataset import label_text
 from reaas.errors import DataError, InputError, ReaasError
-from reaas.jobs import Job
-from reaas.results import Results
-from reaas.session import Session
+from reaas.sdk.jobs import Job
+from reaas.sdk.results import Results
+from reaas.sdk.session import Session
 
 if TYPE_CHECKING:
-    from reaas.heads import Head
+    from reaas.certification.heads import Head
 
 Negatives = int | str | Sequence[Source] | None
 

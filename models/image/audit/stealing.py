@@ -17,8 +17,8 @@ from models.image.pretrain.convolutional import ConvolutionalNetwork
 from models.image.pretrain.images import MEAN, Images
 from models.training import Run, Schedule, Trainer, train
 from reaas.bounds import Graph, Scale
+from reaas.certification.methods.seaas.stacks import Stacks
 from reaas.errors import DataError
-from reaas.seaas.stacks import Stacks
 
 FEATURE_RADII = (0.01, 0.5)
 VIEWS = Augmentation(shift=0, jitter=0.4, grey_share=0.2)

@@ -13,12 +13,12 @@ from models.image.encoder import ImageEncoder
 from models.image.pretrain.images import Images
 from models.training import Run, Schedule, Trainer, train
 from reaas.bounds import Conv, Graph, Linear, Node, Shape, margin_radii
-from reaas.heads import Head, train_head
-from reaas.heads.smoothing import SELECTION_SAMPLES
-from reaas.outcome import Outcome
+from reaas.certification.heads import Head, train_head
+from reaas.certification.heads.smoothing import SELECTION_SAMPLES
+from reaas.certification.methods.seaas.noise import Network, PixelNoise
+from reaas.certification.methods.seaas.stacks import Stacks
+from reaas.certification.outcome import Outcome
 from reaas.progress import Tick
-from reaas.seaas.noise import Network, PixelNoise
-from reaas.seaas.stacks import Stacks
 
 # Adam's step is this rate times a tensor's own size, since encoders differ so much in scale.
 FINE_TUNING = Schedule(epochs=25, rate=0.02, batch=128)

@@ -11,8 +11,8 @@ from models.image.pretrain.patches import PatchNetwork, StagePlan
 from models.image.pretrain.trainer import ImageSettings, ImageTrainer
 from models.training import Schedule
 from reaas.bounds import Graph
+from reaas.certification.heads.orthogonal import OrthogonalDescent
 from reaas.errors import ReaasError
-from reaas.heads.orthogonal import OrthogonalDescent
 
 # The last stage, which merges what is left into the features, follows from --size.
 ARCHITECTURES = {

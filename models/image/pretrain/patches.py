@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from models.image.pretrain.images import MEAN
 from reaas.bounds import Conv, Flatten, Graph, Layer, MaxMin, Shift
-from reaas.heads.orthogonal import OrthogonalStack, turn
+from reaas.certification.heads.orthogonal import OrthogonalStack, turn
 
 # Half of the channels step to a neighbouring position between layers, so that patches overlap
 # and every layer stays orthogonal. MaxMin pairs the two halves, so they move alike.

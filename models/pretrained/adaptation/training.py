@@ -16,8 +16,8 @@ from models.pretrained.pooling import pool
 from models.pretrained.precision import has_bfloat16
 from models.pretrained.vision import VisionEncoder, tokens_of
 from models.training import Run, TrainingCheckpoint
+from reaas.certification.heads.fitting import rate_share
 from reaas.errors import ReaasError
-from reaas.heads.fitting import rate_share
 
 _PIXEL_STAGE = 0.07  # of the time
 _PIXEL_SIDE = 48  # of the crops in that stage

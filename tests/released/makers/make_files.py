@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from reaas.heads import mlp
+from reaas.heads.training import PAIRS
 from saving import record
 
 import reaas
 from models import ImageEncoder, save_encoder
 from reaas import bounds
 from reaas.bounds.storage import LAYERS
-from reaas.heads import mlp
-from reaas.heads.training import PAIRS
 from tests.text.encoders import random_encoder
 
 rng = np.random.default_rng(0)

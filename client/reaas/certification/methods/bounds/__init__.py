@@ -1,0 +1,1 @@
+"""By bounds: a head that bounds its own margin, and F2IPerturb."""

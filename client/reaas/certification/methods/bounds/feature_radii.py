@@ -1,0 +1,89 @@
+"""The head's two steps, kept in the journal.
+
+Training again could give other feature radii, and so another job to pay for.
+"""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from reaas.certification.heads import Certificates, Head, load_head, train_head
+from reaas.certification.heads.training import Reach
+from reaas.certification.methods.certifier import Certifier
+from reaas.certification.methods.options import CertifyOptions
+from reaas.errors import DataError
+from reaas.sdk.journal import fingerprint
+from reaas.sdk.session import Session
+
+
+def answered(features: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(~np.isnan(features[:, 0]))
+
+
+def trained_head(
+    session: Session,
+    certifier: Certifier,
+    kind: str,
+    features: np.ndarray,
+    labels: list[str],
+    reach: Reach | None,
+) -> Head:
+    rows = answered(features)
+    if len(rows) < len(features):
+        features, labels = features[rows], [labels[row] for row in rows]
+    if len(set(labels)) < 2:
+        raise DataError("fewer than two classes have a training input that could be read")
+    options, encoder = certifier.options, certifier.encoder
+    settings = (kind, options.certifier, options.tradeoff, options.seed)
+    aim = [options.radius] if reach else []
+    key = f"head-{fingerprint(_digest(features), labels, settings, encoder.digest, *aim)}"
+    if path := session.journal.kept(key):
+        return load_head(path)
+    head = train_head(
+        features,
+        labels,
+        head=kind,
+        certifier=certifier.name,
+        tradeoff=options.tradeoff,
+        seed=options.seed or 0,
+        progress=session.progress.stage("Training the head"),
+        reach=reach,
+    )
+    session.journal.keep(key, lambda path: head.save(path, encoder_digest=encoder.digest))
+    return head
+
+
+def certified_features(
+    session: Session, options: CertifyOptions, head: Head, features: np.ndarray
+) -> Certificates:
+    """Certify every row. One that failed, like an abstention, has no prediction."""
+    rows = answered(features)
+    key = f"radii-{fingerprint(_digest(features), head.digest, options.samples, options.alpha)}"
+    if path := session.journal.kept(key):
+        with np.load(path) as saved:
+            predictions = [name or None for name in saved["predictions"].tolist()]
+            return Certificates(predictions, saved["radii"], float(saved["chance"]))
+    found = head.certify(
+        features[rows],
+        samples=options.samples,
+        alpha=options.alpha,
+        progress=session.progress.stage("Feature radii"),
+    )
+    predictions, radii = [None] * len(features), np.zeros(len(features))
+    chance = found.failure_probability
+    radii[rows] = found.feature_radii
+    for row, prediction in zip(rows, found.predictions, strict=True):
+        predictions[row] = prediction
+
+    def save(path: Path) -> None:
+        with path.open("wb") as file:
+            names = np.array([name or "" for name in predictions])
+            np.savez(file, predictions=names, radii=radii, chance=chance)
+
+    session.journal.keep(key, save)
+    return Certificates(predictions, radii, chance)
+
+
+def _digest(features: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(features).data).hexdigest()

@@ -1,0 +1,130 @@
+"""Training the head of word votes: a small network on a word's features, and its own offset.
+
+The offsets fit the words of the training data. The network speaks for all others.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from reaas.bounds import Graph, Linear, ReLU
+from reaas.certification.heads.fitting import rate_share
+from reaas.certification.heads.head import Head, WordOffsets
+from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.threads import one_thread
+from reaas.errors import DataError
+from reaas.progress import Tick
+from reaas.words.tokeniser import TOKENISER_VERSION
+
+# All were chosen on held-out training texts of AG News, IMDB and SST-2.
+WIDTH, BATCH, EPOCHS, LEAST_STEPS = 64, 128, 7, 200
+RATE, OFFSET_RATE = 0.005, 0.15
+USUAL_TRADEOFF = 0.05
+# Training aims for a lead of this many votes, times the root of (radius x words of a text).
+LEAD = 0.8
+_WHITENING_WORDS = 10_000
+
+
+@one_thread()
+def train_votes(
+    corpus: Corpus,
+    labels: Sequence[str],
+    features: np.ndarray,
+    rows: np.ndarray,
+    *,
+    radius: int,
+    tradeoff: float | None = None,
+    seed: int = 0,
+    progress: Tick | None = None,
+) -> Head:
+    """`rows` gives the features of each word of the corpus, as `WordBank.rows` does."""
+    texts = [tokens[rows[tokens] >= 0] for tokens in map(corpus.text, range(len(corpus)))]
+    kept = [position for position, tokens in enumerate(texts) if len(tokens)]
+    classes, targets = np.unique([labels[position] for position in kept], return_inverse=True)
+    if len(classes) < 2:
+        raise DataError("fewer than two classes have a training text with words")
+    texts, tradeoff = [texts[position] for position in kept], tradeoff or USUAL_TRADEOFF
+    length = float(np.median([len(tokens) for tokens in texts]))
+    lead = min(LEAD * tradeoff / USUAL_TRADEOFF * math.sqrt(radius * length), length / 2)
+    steps, random = max(LEAST_STEPS, EPOCHS * len(texts) // BATCH), np.random.default_rng(seed)
+    sample = random.permutation(rows[rows >= 0])[:_WHITENING_WORDS]
+    voter = _Voter(features[sample], len(corpus.words), len(classes), seed)
+    optimizer = torch.optim.Adam(voter.shared, RATE, fused=True)
+    # An offset learns slowly from a tiny gradient, so that words of easy texts are left alone.
+    optimizer.add_param_group({"params": [voter.offsets], "lr": OFFSET_RATE, "eps": 1e-4})
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: rate_share((n + 0.5) / steps))
+    with torch.enable_grad():
+        for step, batch in zip(range(steps), _batches(len(texts), random), strict=False):
+            words, places = np.unique(
+                np.concatenate([texts[i] for i in batch]), return_inverse=True
+            )
+            scores = voter.scores(torch.from_numpy(features[rows[words]]), torch.from_numpy(words))
+            owners = np.repeat(np.arange(len(batch)), [len(texts[i]) for i in batch])
+            votes = scores.index_select(0, torch.from_numpy(places))
+            sums = votes.new_zeros(len(batch), len(classes))
+            sums = sums.index_add(0, torch.from_numpy(owners), votes)
+            truth = torch.from_numpy(targets[batch])
+            handicap = lead * F.one_hot(truth, len(classes))
+            F.cross_entropy((sums - handicap) / (lead / 2), truth).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+            if progress:
+                progress(step + 1, steps)
+    settings = {"steps": steps, "tradeoff": tradeoff, "lead": lead, "tokeniser": TOKENISER_VERSION}
+    graph, offsets = voter.export()
+    known = np.flatnonzero(rows >= 0)
+    own_words = WordOffsets([corpus.words[word] for word in known], offsets[known])
+    return Head("votes", "edits", classes.tolist(), graph, settings, word_offsets=own_words)
+
+
+class _Voter:
+    """With two classes a word has one logit, which counts for one class and against the other."""
+
+    def __init__(self, sample: np.ndarray, words: int, classes: int, seed: int) -> None:
+        self._mean, self._frame = _whitening(torch.from_numpy(sample).double())
+        self._spread = torch.tensor([[1.0], [-1.0]]) if classes == 2 else torch.eye(classes)
+        generator, outputs = torch.Generator().manual_seed(seed), self._spread.shape[1]
+
+        def weights(after: int, before: int, size: float) -> nn.Parameter:
+            noise = torch.randn(after, before, generator=generator)
+            return nn.Parameter(noise * size / math.sqrt(before))
+
+        self.shared = [weights(WIDTH, sample.shape[1], 0.6), nn.Parameter(torch.zeros(WIDTH))]
+        self.shared += [weights(outputs, WIDTH, 0.06), nn.Parameter(torch.zeros(outputs))]
+        self.offsets = nn.Parameter(torch.zeros(words, outputs))
+
+    def scores(self, features: Tensor, words: Tensor) -> Tensor:
+        logits = self._graph().forward(features)
+        return (logits + self.offsets.index_select(0, words) @ self._spread.T).sigmoid()
+
+    @torch.no_grad()
+    def export(self) -> tuple[Graph, Tensor]:
+        return self._graph().to("cpu", torch.float64), self.offsets @ self._spread.T
+
+    def _graph(self) -> Graph:
+        first, first_bias, last, last_bias = self.shared
+        weight = first @ self._frame.T
+        hidden = Linear(weight, first_bias - weight @ self._mean)
+        output = Linear(self._spread @ last, self._spread @ last_bias)
+        return Graph.chain(self._mean.shape, [hidden, ReLU(), output])
+
+
+def _whitening(sample: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean, and a matrix that gives every direction about the same spread, of 1."""
+    mean = sample.mean(dim=0)
+    variances, axes = torch.linalg.eigh((sample - mean).T @ (sample - mean) / len(sample))
+    if not variances.sum().sqrt() > 1e-4 * mean.norm():
+        raise DataError("every training word has the same features, so nothing can be learnt")
+    # The floor keeps a direction that hardly varies from making the head steep.
+    floored = variances.clamp(min=0) + 0.1 * variances.mean()
+    return mean.float(), (axes / (floored * (variances / floored).mean()).sqrt()).float()
+
+
+def _batches(count: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    while True:
+        yield from np.array_split(random.permutation(count), math.ceil(count / BATCH))

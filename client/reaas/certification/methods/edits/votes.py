@@ -1,0 +1,91 @@
+"""The votes of words, and how many edits a text's answer is proven to survive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from reaas.bounds.rounding import Rounding
+from reaas.certification.heads import Head
+from reaas.certification.methods.edits.bank import UNANSWERED
+
+# How far a word's features may move with its batch, as a share of their length. Float32 rounding
+# moves them by less: `python -m benchmarks.text_edits variation`.
+FEATURE_VARIATION = 1e-5
+_ROUNDING = 1e-9  # of one score, and of its part in a float64 sum
+_BLOCK = 4096
+
+
+@dataclass(frozen=True)
+class Votes:
+    """Each word's score for each class is the sigmoid of a logit, and so lies in [0, 1].
+
+    A word that is too long scores 0 for every class, in every run. One that the service did not
+    answer for may have any scores in another run, so it is always taken at its worst.
+    """
+
+    logits: np.ndarray  # words x classes
+    drift: np.ndarray  # for each word, how far its logits may be in another run
+    unanswered: np.ndarray  # for each word
+
+    @classmethod
+    def of(cls, head: Head, words: list[str], features: np.ndarray, rows: np.ndarray) -> "Votes":
+        """`rows` gives each word's features, as `WordBank.rows` does."""
+        graph = head.graph
+        logits = np.full((len(rows), *graph.shapes[-1]), -np.inf)
+        drift, known = np.zeros(len(rows)), np.flatnonzero(rows >= 0)
+        constants = graph.lipschitz_constants()
+        rounding = Rounding.of(graph, constants)
+        slope = FEATURE_VARIATION * (constants[-1] + rounding.growth)
+        for start in range(0, len(known), _BLOCK):
+            some = known[start : start + _BLOCK]
+            block = torch.from_numpy(features[rows[some]]).double()
+            outputs, errors = rounding.at(block)
+            logits[some], drift[some] = (
+                outputs.numpy(),
+                (errors + slope * block.norm(dim=1)).numpy(),
+            )
+        if own := head.word_offsets:
+            numbers = {word: number for number, word in enumerate(own.words)}
+            listed = [position for position, word in enumerate(words) if word in numbers]
+            logits[listed] += own.logits.numpy()[[numbers[words[it]] for it in listed]]
+        return cls(logits, drift, rows == UNANSWERED)
+
+    def scores(self, tokens: np.ndarray) -> np.ndarray:
+        return expit(self.logits[tokens])
+
+    def decide(self, tokens: np.ndarray) -> tuple[int | None, int]:
+        """A text's class and radius. It abstains, with None, on a tie or a lead too near one.
+
+        An answer needs a lead that outlasts the drift, so no other run gives another class. The
+        radius allows for the drift twice, so that within it no other run abstains for drift.
+        """
+        winner = int(self.scores(tokens).sum(axis=0).argmax())
+        if not (self._leads(tokens, winner, 1).sum(axis=0) > 0).all():
+            return None, 0
+        return winner, max(0, safe_edits(self._leads(tokens, winner, 2.001)))
+
+    def _leads(self, tokens: np.ndarray, winner: int, drifts: float) -> np.ndarray:
+        """Words x rivals: the least by which each word's score for the winner passes a rival's."""
+        logits, drift = self.logits[tokens], drifts * self.drift[tokens, None]
+        rivals = np.arange(logits.shape[1]) != winner
+        leads = expit(logits[:, [winner]] - drift) - expit(logits[:, rivals] + drift)
+        leads[self.unanswered[tokens]] = -1
+        return leads - _ROUNDING
+
+
+def safe_edits(leads: np.ndarray) -> int:
+    """The most edits after which every rival's column still sums above 0; -1 if not even none.
+
+    Any r edits remove at most r of the words and add at most r. An added word takes at most 1, and
+    the removed ones at most the r largest positive leads. So what remains is at least the sum, less
+    r, less those leads. That falls as r grows, and is negative once r reaches the number of words,
+    since no positive lead is then left: no larger r needs a look.
+    """
+    largest_first = np.sort(leads.clip(min=0), axis=0)[::-1]
+    margins = leads.sum(axis=0)
+    if not (margins > 0).all():
+        return -1
+    taken = np.cumsum(largest_first + 1 + _ROUNDING, axis=0)
+    return int((taken < margins).all(axis=1).sum())

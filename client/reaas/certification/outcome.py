@@ -1,0 +1,126 @@
+"""Every test input's prediction and radius, and the figures that follow from them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reaas.certification.threats import Threat
+from reaas.data import Dataset
+from reaas.report.intervals import Share
+from reaas.report.radius_text import radius_name
+from reaas.sdk.results import Results, write_csv
+
+SUMMARY_FILE = "summary.json"
+RESULTS_FILE = "results.csv"
+SUMMARY_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    threat: Threat
+    test: Dataset
+    predictions: list[str | None]  # None where the input failed or the head abstained
+    answers: Results  # each input's `radius` and other cells of results.csv, or its error
+    failure_probability: float
+    feature_radii: np.ndarray | None = None
+    columns: Sequence[str] = ()  # the certifier's own, in results.csv
+    details: dict[str, Any] = field(default_factory=dict)  # for the certifier's template
+    stopped_at: float | None = None  # the radius beyond which no proof was sought
+    notes: list[str] = field(default_factory=list)  # warnings, printed and reported
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        return np.nan_to_num(self.answers.column("radius"))
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """Which inputs were answered rightly or, without labels, answered at all."""
+        truth = self.test.labels or self.predictions
+        pairs = zip(self.predictions, truth, strict=True)
+        right = np.array([guess is not None and guess == label for guess, label in pairs])
+        right[list(self.answers.errors)] = False
+        return right
+
+    @cached_property
+    def abstained(self) -> np.ndarray:
+        silent = np.array([guess is None for guess in self.predictions])
+        silent[list(self.answers.errors)] = False
+        return silent
+
+    @cached_property
+    def mistaken(self) -> np.ndarray:
+        """Which inputs were given an answer, and a wrong one."""
+        wrong = ~self.counted & ~self.abstained
+        wrong[list(self.answers.errors)] = False
+        return wrong
+
+    @property
+    def counted_radii(self) -> np.ndarray:
+        return self.radii * self.counted
+
+    def certified(self, radius: float) -> np.ndarray:
+        return self.counted & self.threat.covers(self.radii, radius)
+
+    def marks(
+        self, radii: Sequence[float] | None = None, radius: float | None = None
+    ) -> Sequence[float]:
+        """Where to read the curve. The `radius` asked for comes first, and keeps its name."""
+        within = self.stopped_at and [self.stopped_at, self.stopped_at / 2]
+        marks = radii or within or self.threat.usual_radii(self.answers)
+        if radius is None:
+            return marks
+        return [radius, *(it for it in marks if radius_name(it) != radius_name(radius))]
+
+    def attacked_shares(self) -> np.ndarray:
+        """The certified radius over the attacked one, where an attack succeeded."""
+        attacked = self.answers.column("attack_radius")
+        return self.radii[attacked > 0] / attacked[attacked > 0]
+
+    def figures(self, radii: Sequence[float]) -> dict[str, Any]:
+        shares = {radius_name(radius): float(self.certified(radius).mean()) for radius in radii}
+        mean_radius = float(self.counted_radii.mean())
+        labelled = self.test.labels is not None
+        figures = {
+            "count": len(self.test),
+            "accuracy": float(self.counted.mean()) if labelled else None,
+            "accuracy_interval": Share.of(self.counted).interval if labelled else None,
+            "acr": mean_radius if labelled else None,
+            "certified_accuracy": shares if labelled else None,
+            "failed": len(self.answers.errors),
+            "abstained": int(self.abstained.sum()),
+        }
+        if not labelled:
+            figures |= {"mean_radius": mean_radius, "certified_share": shares}
+        figures |= self.threat.figures(self.answers, self.counted_radii if labelled else None)
+        if len(attacked := self.attacked_shares()):
+            figures["median_share_of_attack_radius"] = float(np.median(attacked))
+        return figures | {
+            "threat": self.threat.name,
+            "stopped_at": self.stopped_at and float(self.stopped_at),
+            "failure_probability": self.failure_probability,
+            "version": SUMMARY_VERSION,
+        }
+
+    def save(self, out: Path, summary: dict[str, Any]) -> None:
+        columns = ["id", "label", "prediction"]
+        columns += ["feature_radius"] * (self.feature_radii is not None)
+        columns += ["radius", "radius_linf", "width", "height", "error"]
+        write_csv(out / RESULTS_FILE, [*columns, *self.threat.columns, *self.columns], self.rows())
+        (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for i, values in enumerate(self.answers.values):
+            error = self.answers.errors.get(i)
+            row = {"id": self.test.ids[i], "error": error, **values}
+            row["label"] = None if self.test.labels is None else self.test.labels[i]
+            if error is None:
+                row = self.threat.blank_cells() | row | {"prediction": self.predictions[i]}
+                row["radius"] = (int if self.threat.whole else float)(self.radii[i])
+                if self.feature_radii is not None:
+                    row["feature_radius"] = float(self.feature_radii[i])
+            yield row

@@ -1,0 +1,34 @@
+"""Up to a number of words inserted, deleted or replaced by any others, and any reordering."""
+
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
+from reaas.data import RawInput
+from reaas.words.tokeniser import find_words
+
+if TYPE_CHECKING:
+    from reaas import schemas
+    from reaas.sdk.client import Client
+
+_LONGEST_SHOWN = 700  # characters
+
+
+class WordEdits(WordThreat):
+    name, axis, unit = "edits", "Words inserted, deleted or replaced", " edits"
+    columns = ("words",)
+
+    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> str:
+        return str(raw)
+
+    def changed(self, shown: str, radius: float) -> ChangedText:
+        """Misspell the longest words of the text's start, by doubling a letter."""
+        words = [it for it in islice(find_words(shown), WORDS_SHOWN) if it.end() <= _LONGEST_SHOWN]
+        longest = sorted(words, key=lambda word: -len(word[0]))[: int(radius)]
+        pieces: ChangedText = []
+        done = 0
+        for word in sorted(longest, key=lambda word: word.start()):
+            pieces += [(shown[done : word.start()], None), (word[0], word[0][0] + word[0])]
+            done = word.end()
+        is_cut = len(shown) > _LONGEST_SHOWN
+        return [*pieces, (shown[done:_LONGEST_SHOWN] + " …" * is_cut, None)]

@@ -1,0 +1,45 @@
+"""Up to a number of a text's words, each replaced by a synonym that the encoder lists."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
+from reaas.data import RawInput
+from reaas.sdk.results import Results
+
+if TYPE_CHECKING:
+    from reaas import schemas
+    from reaas.sdk.client import Client
+
+
+class SynonymSwaps(WordThreat):
+    name, axis = "synonyms", "Words replaced"
+    columns = ("words", "cut_short", "replaceable_words", "all_replaceable")
+    shortfall = (
+        "The radius of this run counts only words swapped for listed synonyms. Other word edits "
+        "are not covered: that takes a pretrained text encoder, such as text-small."
+    )
+
+    def figures(self, answers: Results, counted_radii: np.ndarray | None) -> dict[str, Any]:
+        flags = ("cut_short", "all_replaceable")
+        counts = {flag: int(np.nansum(answers.column(flag))) for flag in flags}
+        return super().figures(answers, counted_radii) | counts
+
+    def shown(
+        self, client: "Client", encoder: "schemas.Encoder", raw: RawInput
+    ) -> list[tuple[str, list[str]]]:
+        """Cut the start of a text into pieces, each with the synonyms that may replace it."""
+        text = str(raw)
+        words = client.synonyms(text, encoder=encoder.digest).data
+        pieces: list[tuple[str, list[str]]] = []
+        done = 0
+        for word in words[:WORDS_SHOWN]:
+            pieces += [(text[done : word.start], []), (text[word.start : word.end], word.synonyms)]
+            done = word.end
+        is_cut = len(words) > WORDS_SHOWN or len(text) - done > 200
+        return [*pieces, (" …" if is_cut else text[done:], [])]
+
+    def changed(self, shown: list[tuple[str, list[str]]], radius: float) -> ChangedText:
+        swapped = [i for i, (_, synonyms) in enumerate(shown) if synonyms][: int(radius)]
+        return [(piece, it[0] if i in swapped else None) for i, (piece, it) in enumerate(shown)]

@@ -1,0 +1,85 @@
+"""What every threat says of itself, and what those that count words share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reaas.data import Dataset, RawInput
+from reaas.sdk.results import Results
+
+if TYPE_CHECKING:
+    from reaas import schemas
+    from reaas.sdk.client import Client
+
+WORDS_SHOWN = 90
+# A text in pieces, each with what takes its place, or with None if it stays.
+ChangedText = list[tuple[str, str | None]]
+
+
+class Threat(ABC):
+    """The changes that a radius rules out. Its sentences are in `templates/threats/NAME.html`."""
+
+    name: str
+    axis: str  # the title of the report's curve
+    unit = ""  # follows a printed radius
+    whole = False  # whether radii are whole numbers
+    columns: Sequence[str] = ()  # its own, in results.csv
+    # For a threat that falls short of what --radius asks: it is then a last resort, and says this.
+    shortfall: str | None = None
+    inputs_shown = 6  # in each of the report's groups of examples
+
+    @abstractmethod
+    def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
+        """Which of the proven `radii` rule out every change of size `radius`."""
+
+    @abstractmethod
+    def usual_radii(self, answers: Results) -> Sequence[float]:
+        """Where to read the curve, unless the user says."""
+
+    @abstractmethod
+    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> Any:
+        """One input, as the template's `samples` gets it."""
+
+    @abstractmethod
+    def changed(self, shown: Any, radius: float) -> Any:
+        """That input after a change of this size, as the template's `meaning` gets it."""
+
+    def radius_error(self, radius: float) -> str | None:
+        """Why a user cannot ask for this radius, if so."""
+        if self.whole and radius % 1:
+            return f"--radius counts{self.unit}, so it must be a whole number, not {radius:g}"
+        return None
+
+    def blank_cells(self) -> dict[str, Any]:
+        """What results.csv says of an abstention."""
+        return {}
+
+    def figures(self, answers: Results, counted_radii: np.ndarray | None) -> dict[str, Any]:
+        """Its own fields of summary.json. Without labels there are no `counted_radii`."""
+        return {}
+
+    def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
+        """What its template knows as `facts`. The report leads with `radius`."""
+        return {}
+
+
+class WordThreat(Threat):
+    """A radius that counts words is safe up to and including that count."""
+
+    unit, whole, inputs_shown = " words", True, 3
+
+    def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
+        return radii >= radius
+
+    def usual_radii(self, answers: Results) -> Sequence[float]:
+        return (1, 2, 3, 5, 10)
+
+    def figures(self, answers: Results, counted_radii: np.ndarray | None) -> dict[str, Any]:
+        capped = None if counted_radii is None else float(np.minimum(counted_radii, 10).mean())
+        return {"acr_capped_at_10": capped}
+
+    def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
+        lengths = [values["words"] for values in answers.values if "words" in values]
+        return {"median_words": round(float(np.median(lengths or [0])))}

@@ -1,0 +1,1 @@
+"""Talking to the service: the client, its jobs, their results and signatures."""

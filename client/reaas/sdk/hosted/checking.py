@@ -1,0 +1,168 @@
+"""`reaas check`: whether a folder of predictions is, row for row, what a provider signed."""
+
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from reaas.data import Dataset, as_cell
+from reaas.data.digests import input_sha256
+from reaas.errors import InputError, ReaasError
+from reaas.sdk.hosted.predictions import (
+    CERTIFICATES_FILE,
+    COLUMNS,
+    RESULTS_FILE,
+    ROWS_PREFIX,
+    SIGNED_COLUMNS,
+    rows_reference,
+)
+from reaas.sdk.hosted.signatures import PublicKeys
+
+Claims = dict[str, Any]
+# What the rows of one run have in common.
+_OF_THE_RUN = ("classifier_digest", "encoder_digest", "reference")
+
+
+@dataclass
+class Findings:
+    """The folder passes only if there are no `faults`. `claims` are by row number, from 1."""
+
+    claims: dict[int, Claims] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+def read_keys(path: Path) -> PublicKeys:
+    try:
+        return PublicKeys(json.loads(path.read_bytes()))
+    except (RecursionError, ValueError):
+        raise ReaasError(f"{path} is not JSON") from None
+
+
+def check_folder(folder: Path, keys: PublicKeys, inputs: Dataset | None = None) -> Findings:
+    found = Findings()
+    rows = zip_longest(_rows(folder / RESULTS_FILE), _lines(folder / CERTIFICATES_FILE))
+    for number, (row, line) in enumerate(rows, start=1):
+        try:
+            found.claims[number] = _checked_row(row, line, keys)
+        except ReaasError as error:
+            found.faults.append(f"{_named(number, (row or line)['id'])}: {error}")
+    if not found.faults and not found.claims:
+        found.faults.append(f"{RESULTS_FILE} has no rows")
+    # A row with a fault of its own would otherwise be reported again, as missing.
+    is_whole = not found.faults
+    if is_whole:
+        found.faults += list(_set_faults(found.claims)) or _reference_faults(found.claims)
+    if inputs is not None:
+        found.faults += _input_faults(found.claims, inputs, is_whole)
+    return found
+
+
+def _checked_row(row: dict[str, str] | None, line: Any, keys: PublicKeys) -> Claims:
+    if row is None:
+        raise ReaasError(f"it is missing from {RESULTS_FILE}")
+    if line is None or line["certificate"] is None:
+        raise ReaasError("it has no certificate" + f" ({row['error']})" * bool(row["error"]))
+    claims = keys.claims_of(line["certificate"])
+    if claims.get("kind") != "predictions":
+        raise ReaasError("the certificate is not that of a prediction")
+    signed_id = claims["input_id"]
+    if (row["id"], line["id"]) != (as_cell(signed_id), signed_id):
+        raise ReaasError(f"the certificate in its place is that of {signed_id!r}")
+    for name in (*SIGNED_COLUMNS, "error"):
+        if not _agrees(row[name], signed := claims.get(name)):
+            raise ReaasError(f"its {name} is {row[name]!r}, and the certificate's is {signed!r}")
+    return claims
+
+
+def _agrees(cell: str, signed: str | float | None) -> bool:
+    if signed is None or isinstance(signed, str):
+        return cell == as_cell(signed or "")
+    try:
+        return cell.strip("0123456789.eE+-") == "" and float(cell) == signed
+    except ValueError:
+        return False
+
+
+def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
+    """Each job's rows must all be there, once and in their order."""
+    jobs: dict[str, list[int]] = defaultdict(list)
+    for number, claims in signed.items():
+        jobs[claims["job"]].append(number)
+        if other := [it for it in _OF_THE_RUN if claims.get(it) != signed[1].get(it)]:
+            yield f"{_named(number, claims['input_id'])}: its {other[0]} is not that of row 1"
+    for job, numbers in jobs.items():
+        present, count = {signed[it]["index"] for it in numbers}, signed[numbers[0]]["count"]
+        for place, number in enumerate(numbers):
+            if (index := signed[number]["index"]) != place:
+                cause = "it is out of order, or repeated"
+                if place < count and place not in present:
+                    cause = "a row is missing before it"
+                row = _named(number, signed[number]["input_id"])
+                yield f"{row}: {cause}; it was input {index + 1:,} of {count:,} in {job}"
+                break
+        else:
+            if len(numbers) < count:
+                row = _named(numbers[-1], signed[numbers[-1]]["input_id"])
+                yield f"{row}: a row is missing after it; {job} had {count:,} inputs"
+
+
+def _reference_faults(signed: dict[int, Claims]) -> list[str]:
+    """Data may have been split over jobs. Only this shows a whole job left out, or moved."""
+    reference = signed[1].get("reference") or ""
+    ids = [claims["input_id"] for claims in signed.values()]
+    if not reference.startswith(ROWS_PREFIX) or reference == rows_reference(ids):
+        return []
+    sent = reference.removeprefix(ROWS_PREFIX).partition(":")[0]
+    cause = "in another order" if sent == str(len(ids)) else f"not the {sent} that were sent"
+    return [f"rows 1 to {len(ids):,}: these are {cause}"]
+
+
+def _input_faults(signed: dict[int, Claims], inputs: Dataset, is_whole: bool) -> Iterator[str]:
+    """An input is found by its id, or else by its content: a file may have been renamed."""
+    digests = {}
+    for name, raw in zip(inputs.ids, inputs, strict=True):
+        digests[name] = None if isinstance(raw, InputError) else input_sha256(raw)
+    contents = set(digests.values())
+    for number, claims in signed.items():
+        name, digest = claims["input_id"], claims["input_sha256"]
+        if name in digests and digests[name] != digest:
+            yield f"{_named(number, name)}: the input differs from the one that was signed"
+        elif digest not in contents:
+            yield f"{_named(number, name)}: the input that was signed is not among the inputs"
+    named = {claims["input_id"] for claims in signed.values()}
+    renamed = {it["input_sha256"] for it in signed.values() if it["input_id"] not in digests}
+    for name, digest in digests.items():
+        if is_whole and name not in named and digest not in renamed:
+            yield f"the input {name!r} has no row"
+
+
+def _rows(path: Path) -> Iterator[dict[str, str]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = filter(any, csv.reader(file))
+            if next(rows, None) != COLUMNS:
+                raise ValueError(f"its first line must be {','.join(COLUMNS)}")
+            for number, cells in enumerate(rows, start=1):
+                if len(cells) != len(COLUMNS):
+                    raise ValueError(f"{_named(number, cells[0])} has {len(cells)} cells")
+                yield dict(zip(COLUMNS, cells, strict=True))
+    except (ValueError, csv.Error) as error:
+        raise ReaasError(f"{path} is not as `reaas predict` wrote it: {error}") from None
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        for number, line in enumerate(filter(bytes.strip, file), start=1):
+            try:
+                record = json.loads(line)
+                yield {"id": record["id"], "certificate": record["certificate"]}
+            except (LookupError, RecursionError, TypeError, ValueError):
+                raise ReaasError(f"{path}: row {number:,} is not an id and a certificate") from None
+
+
+def _named(number: int, name: object) -> str:
+    return f"row {number:,} ({name!r})"

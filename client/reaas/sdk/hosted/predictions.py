@@ -1,0 +1,84 @@
+"""A hosted classifier's answers, and the folder that a reviewer is handed."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reaas.sdk.results import Results, write_csv
+
+RESULTS_FILE, CERTIFICATES_FILE, KEYS_FILE = "results.csv", "certificates.jsonl", "jwks.json"
+# Each is a claim of the row's certificate. A column that is not signed would pass for one that is.
+SIGNED_COLUMNS = ("label", "radius", "threat", "method", "failure_probability", "draws")
+COLUMNS = ["id", *SIGNED_COLUMNS, "error"]
+ROWS_PREFIX = "rows:"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`label` is None if the head abstained, or if the input failed and has an `error`."""
+
+    id: str
+    label: str | None
+    radius: float | None
+    threat: str | None
+    failure_probability: float | None
+    draws: int | None
+    certificate: str | None
+    error: str | None
+
+
+class Predictions(Results):
+    """A sequence with a `Prediction` for each input."""
+
+    @classmethod
+    def of(cls, results: Results) -> "Predictions":
+        return cls(**vars(results))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, position: int) -> Prediction:
+        row = self._row(range(len(self))[position])
+        return Prediction(*(row.get(it.name) for it in fields(Prediction)))  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return (self[position] for position in range(len(self)))
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [values.get("label") for values in self.values]
+
+    @property
+    def radii(self) -> np.ndarray:
+        """NaN where an input failed."""
+        return self.column("radius")
+
+    @property
+    def certificates(self) -> list[str | None]:
+        return [values.get("certificate") for values in self.values]
+
+    def save_folder(self, folder: str | Path, keys: dict[str, Any]) -> None:
+        """Write what `reaas check` reads. `keys` are those of `Client.signing_keys`."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_csv(folder / RESULTS_FILE, COLUMNS, map(self._row, range(len(self))))
+        with (folder / CERTIFICATES_FILE).open("w", encoding="utf-8") as file:
+            for name, certificate in zip(self.ids, self.certificates, strict=True):
+                file.write(json.dumps({"id": name, "certificate": certificate}) + "\n")
+        (folder / KEYS_FILE).write_text(json.dumps(keys, indent=2) + "\n")
+
+    def _row(self, position: int) -> dict[str, Any]:
+        return self.values[position] | {
+            "id": self.ids[position],
+            "error": self.errors.get(position),
+        }
+
+
+def rows_reference(ids: Sequence[str]) -> str:
+    """Signed into every certificate of a call, so that its rows and their order can be checked."""
+    return f"{ROWS_PREFIX}{len(ids)}:{hashlib.sha256(json.dumps([*ids]).encode()).hexdigest()}"

@@ -1,8 +1,0 @@
-"""What a radius means. Each threat has a module here, and a template of its name in the report."""
-
-from reaas.threats.edits import WordEdits
-from reaas.threats.l2 import L2
-from reaas.threats.synonyms import SynonymSwaps
-from reaas.threats.threat import Threat
-
-THREATS: dict[str, Threat] = {it.name: it for it in (L2(), SynonymSwaps(), WordEdits())}

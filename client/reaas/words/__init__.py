@@ -1,0 +1,3 @@
+"""Texts as words."""
+
+from reaas.words.tokeniser import split_words as split_words
