@@ -4,7 +4,7 @@ from flask import Response, g, request
 
 from api.context import parts
 from api.problems import problem
-from db.accounts import authenticate
+from db.customers.accounts import authenticate
 
 
 def check_access() -> Response | None:

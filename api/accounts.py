@@ -5,9 +5,9 @@ from flask_openapi.types import ResponseDict
 
 from api.context import caller, parts
 from api.routing import TEXT, csv_text, keyed_routes, reply
-from db import quotas
+from db.customers import quotas
+from db.customers.usage import usage_report
 from db.database import now
-from db.usage import usage_report
 from reaas.schemas import Account, Limits, Usage, UsageQuery
 
 USAGE_RESPONSES: ResponseDict = {

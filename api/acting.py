@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import structlog
 
 from api.context import caller, parts
-from db.actions import Actions, Via
+from db.operations.actions import Actions, Via
 
 log = structlog.get_logger()
 

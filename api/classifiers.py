@@ -8,7 +8,7 @@ from flask_openapi import APIBlueprint
 from api.context import caller, parts
 from api.routing import BINARY, ById, keyed_routes, reply
 from api.uploads import spooled_body
-from db import classifiers, signing
+from db.catalog import classifiers, signing
 from db.errors import Refusal
 from reaas.schemas import Classifier, ClassifierList, KeySet
 

@@ -8,7 +8,7 @@ from flask import current_app, g
 from api.rate_limit import RateLimit
 from api.shares import Shares
 from api.waiting import WaitingRoom
-from db.accounts import Caller
+from db.customers.accounts import Caller
 from db.database import Database
 from tasks.config import Config
 

@@ -13,11 +13,13 @@ from api.context import caller, parts
 from api.results import stored_parts
 from api.routing import ById, Idempotent, keyed_routes, reply
 from api.submission import fingerprint, submit_job
-from db import collection, encoders, results
+from db.catalog import encoders
 from db.database import now
 from db.errors import Refusal, invalid
 from db.idempotency import Idempotency
+from db.queue import withheld_jobs
 from db.rows import EncoderRow, JobRow
+from db.storage import results
 from reaas.schemas import FeaturesRequest, Input
 from reaas.schemas.embeddings import (
     Embedding,
@@ -64,7 +66,7 @@ def create_embeddings(header: Idempotent, body: EmbeddingsRequest) -> Response:
         response = reply(_embeddings(job, encoder, body.encoding_format))
         if time.monotonic() < gives_up_at:
             with service.database.writing() as connection:
-                collection.collect_job(connection, job)
+                withheld_jobs.collect_job(connection, job)
             response.headers["X-Job-Id"] = job.id
             return response
     message = f"{job.id} is not ready, and is free so far; send the same request again to get it"
@@ -89,7 +91,7 @@ def _submit(body: EmbeddingsRequest, encoder: EncoderRow, key: str | None) -> Jo
         key, is_retry = content, request.headers.get("X-Stainless-Retry-Count", 0, int) > 0
         with parts().database.writing() as connection:
             ended_before = arrived - RETRIES_WITHIN * is_retry
-            collection.free_key(connection, caller().account_id, key, ended_before)
+            withheld_jobs.free_key(connection, caller().account_id, key, ended_before)
     features = FeaturesRequest(encoder=encoder.name, inputs=inputs)
     return submit_job(features, Idempotency(key, content), withheld=True)
 

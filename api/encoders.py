@@ -4,7 +4,8 @@ from flask import Response
 
 from api.context import caller, parts
 from api.routing import keyed_routes, reply
-from db import encoders, workers
+from db.catalog import encoders
+from db.queue import workers
 from reaas.schemas import EncoderList
 
 routes = keyed_routes("encoders", __name__)

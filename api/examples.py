@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.numpy import save
 
 from api.context import parts
-from db import encoders
+from db.catalog import encoders
 from db.rows import EncoderRow
 from reaas.words.tokeniser import TOKENISER_VERSION
 

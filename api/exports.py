@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from api.routing import csv_text
-from db.results import PartExtent, ResultPart, is_answered
 from db.rows import JobRow
+from db.storage.results import PartExtent, ResultPart, is_answered
 from kinds.registry import KINDS
 
 BYTES_A_WRITE = 1 << 20

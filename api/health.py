@@ -10,7 +10,7 @@ from flask_openapi import APIBlueprint
 from api import examples
 from api.context import parts
 from api.problems import documented
-from db import workers
+from db.queue import workers
 from tasks.queue import broker_is_up
 
 _JSON = {"content": {"application/json": {"schema": {"type": "object"}}}}

@@ -9,8 +9,8 @@ from api.results import read_page
 from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, reply
 from api.submission import fingerprint, submit_job
 from api.waiting import preferred_wait, prefers_minimal
-from db import jobs, lifecycle
 from db.idempotency import Idempotency
+from db.queue import jobs, lifecycle
 from db.rows import JobRow
 from kinds.registry import KINDS
 from reaas.schemas import Job, JobList, JobRequest

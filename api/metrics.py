@@ -18,10 +18,11 @@ from sqlalchemy import Connection
 from api.context import parts
 from api.problems import documented, problem
 from api.routing import TEXT
-from db import overview, workers
-from db.accounts import authenticate
-from db.s3.store import S3Blobs
-from db.usage import usage_report
+from db.customers.accounts import authenticate
+from db.customers.usage import usage_report
+from db.operations import overview
+from db.queue import workers
+from db.storage.s3.store import S3Blobs
 from tasks.queue import QUEUES, broker_is_up
 
 _REQUESTS = Histogram(

@@ -12,9 +12,10 @@ from pydantic import Field
 from api import exports
 from api.context import caller, parts
 from api.routing import BINARY, TEXT, ById, Parameters, keyed_routes, reply
-from db import jobs, results
 from db.database import Database
+from db.queue import jobs
 from db.rows import JobRow
+from db.storage import results
 from kinds.registry import KINDS
 from reaas.schemas import ResultPage
 

@@ -10,11 +10,13 @@ import structlog
 from sqlalchemy import Connection
 
 from api.context import caller, parts
-from db import blocks, classifiers, encoders, jobs, lifecycle, paces, uploads, workers
-from db.admission import NewJob
+from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid
 from db.idempotency import Idempotency
+from db.queue import jobs, lifecycle, paces, workers
+from db.queue.admission import NewJob
 from db.rows import EncoderRow, JobRow
+from db.storage import blocks, uploads
 from kinds.base import JobKind
 from kinds.planning import plan_job
 from kinds.predictions import PredictionsKind

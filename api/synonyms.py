@@ -8,7 +8,7 @@ from safetensors import deserialize
 
 from api.context import caller, parts
 from api.routing import Parameters, keyed_routes, reply
-from db import encoders
+from db.catalog import encoders
 from db.errors import invalid
 from reaas.errors import InputError
 from reaas.schemas.base import Name

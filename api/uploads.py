@@ -12,10 +12,10 @@ from flask import Response, request
 from api.context import caller, parts
 from api.problems import documented
 from api.routing import BINARY, TEXT, ById, Idempotent, Paging, keyed_routes, reply
-from db import blocks, uploads
 from db.errors import Refusal
 from db.idempotency import Idempotency
 from db.rows import UploadRow
+from db.storage import blocks, uploads
 from reaas.data import read_upload
 from reaas.schemas import Upload, UploadList
 

@@ -5,8 +5,8 @@ import time
 
 from api.shares import Shares
 from db.database import Database
-from db.endings import Endings
-from db.jobs import get_job
+from db.queue.end_notices import Endings
+from db.queue.jobs import get_job
 from db.rows import JobRow
 
 

@@ -6,7 +6,7 @@ from flask import Response
 
 from api.context import caller, parts
 from api.routing import ById, Paging, keyed_routes, reply
-from db import webhooks
+from db.customers import webhooks
 from db.rows import DeliveryRow
 from reaas.schemas import Delivery, DeliveryList, WebhookSecret
 from reaas.schemas.base import Name

@@ -20,7 +20,7 @@ from benchmarks.service_setup import WAIT, finish, seconds_of, temporary_stack
 from benchmarks.support.receiver import Receiver
 from benchmarks.support.servers import wait_until
 from benchmarks.support.tiny import npz_bytes, png_input, random_images
-from db import holdings
+from db.customers import holdings
 from db.tables import chunks, jobs
 
 REQUESTS, STALLED, QUEUED = 7, 130, 10_000

@@ -4,9 +4,10 @@ import secrets
 import select
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import (
     URL,
@@ -22,7 +23,6 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from db.blobs import BlobStore
 from db.errors import BlobOutage
 from db.rows import TypedRow
 from db.statements import PREPARED, QUEUE, Statement, flush
@@ -49,6 +49,18 @@ _BEGIN_ON_POSTGRES = (
 _COMMIT = Statement(text("COMMIT"))
 
 Listed = TypeVar("Listed", bound=TypedRow)
+
+
+class BlobStore(Protocol):
+    def put(self, connection: Connection, key: str, content: bytes | memoryview) -> None: ...
+
+    def get(
+        self, connection: Connection, keys: Sequence[str], part: range | None = None
+    ) -> dict[str, bytes]:
+        """Each blob, or only a part of each, which is not empty. Leaves out a key that has none."""
+
+    def delete(self, connection: Connection, keys: Sequence[str]) -> None:
+        """Ignores a key that has no blob."""
 
 
 class Database:

@@ -109,7 +109,7 @@ admin_sessions = Table(
     required("expires_at", Moment),
 )
 
-# The default store of `db.blobs`. Only the stores read it.
+# The default store of `db.storage.blobs`. Only the stores read it.
 blobs = Table(
     "blobs",
     metadata,
@@ -189,7 +189,7 @@ signing_keys = Table(
     required("created_at", Moment),
 )
 
-# What an active job has paid for, of the things that it pays for once. See `db.charges`.
+# What an active job has paid for, of the things that it pays for once. See `db.queue.charges`.
 charges = Table(
     "charges",
     metadata,
@@ -262,7 +262,7 @@ jobs = Table(
     required("queries", BigInteger),
     required("stored_bytes", BigInteger),  # what it takes or reserves of the account's storage
     required("result_bytes", BigInteger),  # so far
-    required("pace", Double),  # what its estimates were scaled by: see `db.paces`
+    required("pace", Double),  # what its estimates were scaled by: see `db.queue.paces`
     Column("tally", JSON(none_as_null=True)),  # sums for its summary; none in an older job
     Column("classifier_id", Text),
     required("withheld", Boolean),  # neither billed nor readable until it is collected whole
@@ -290,7 +290,7 @@ job_options = Table(
     required("options", Text),  # JSON
 )
 
-# Sums over an account's jobs and uploads: see `db.holdings`.
+# Sums over an account's jobs and uploads: see `db.customers.holdings`.
 holdings = Table(
     "holdings",
     metadata,
@@ -341,7 +341,7 @@ turns = Table(
     Column("queue", Text, primary_key=True),
     Column("account_id", Integer, primary_key=True),
     required("served_at", Moment),
-    required("start_seconds", Double),  # of its last turn, on the clock of `db.turns`
+    required("start_seconds", Double),  # of its last turn, on the clock of `db.queue.turns`
     required("end_seconds", Double),
 )
 

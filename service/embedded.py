@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from db import accounts
+from db.customers import accounts
 from reaas.errors import ReaasError
 from service.settings import Settings, open_database
 from service.supervisor import launch, stop

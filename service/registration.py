@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from db import encoders
+from db.catalog import encoders
 from db.database import Database
-from db.encoder_files import stage_file
 from db.rows import EncoderRow
+from db.storage.encoder_files import stage_file
 from kinds.facts import EncoderFacts
 from models.encoder import EXAMINATION, EncoderError
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from db import jobs, uploads
 from db.database import Database
-from db.leases import Claim
-from db.results import ResultPart, is_answered
+from db.queue import jobs
+from db.queue.leases import Claim
+from db.storage import uploads
+from db.storage.results import ResultPart, is_answered
 from kinds.registry import KINDS
 from models.runners import ChunkRequest, run_chunk, runner_of
 from reaas.data import Batch, Limits, RawInput

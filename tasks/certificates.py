@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from db.catalog.signing import current_signer
 from db.database import Database
-from db.leases import Claim
-from db.results import is_answered
-from db.signing import current_signer
+from db.queue.leases import Claim
+from db.storage.results import is_answered
 from kinds.registry import KINDS
 from reaas.data import Batch
 from reaas.data.digests import input_sha256

@@ -13,8 +13,8 @@ from celery import Celery, Task, shared_task
 from celery.worker import state
 from celery.worker.request import Request
 
-from db import leases, lifecycle
 from db.database import OUTAGES, Database, cause_of, what_is_down
+from db.queue import leases, lifecycle
 from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from reaas.errors import ReaasError
 from tasks.answers import answer

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from db import leases
 from db.database import Database, cause_of
+from db.queue import leases
 from db.rows import ChunkRow
 
 LONGEST_PAUSE = 2.0  # between renewals, and so before a cancel is noticed

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy.exc import NoResultFound
 
 from db.database import Database
-from db.encoder_files import StoredFile, find_file, read_file
+from db.storage.encoder_files import StoredFile, find_file, read_file
 from tasks.lease import LeaseLost
 
 _LEAST_HEAD_BYTES = 100_000  # what a head is counted as, so that tiny ones cannot pile up

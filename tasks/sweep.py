@@ -3,8 +3,9 @@
 import structlog
 from celery import Celery
 
-from db import leases, retention
 from db.database import Database
+from db.operations import retention
+from db.queue import leases
 from tasks.queue import QUEUES, wake
 
 log = structlog.get_logger()

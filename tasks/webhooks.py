@@ -11,7 +11,7 @@ import httpx
 import structlog
 from standardwebhooks.webhooks import Webhook
 
-from db import webhooks
+from db.customers import webhooks
 from db.database import OUTAGES, Database, cause_of, now
 from db.rows import DeliveryRow
 from tasks.config import Config

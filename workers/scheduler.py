@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import structlog
 
-from db import leases
 from db.database import OUTAGES, cause_of, what_is_down
-from db.s3.store import S3Blobs
-from db.s3.sweeper import SharedFolder, Sweeper
+from db.queue import leases
+from db.storage.s3.store import S3Blobs
+from db.storage.s3.sweeper import SharedFolder, Sweeper
 from tasks import sweep
 from tasks.config import Config
 from tasks.queue import create_celery

@@ -15,8 +15,8 @@ from celery import Celery, Task, current_app, signals
 from celery.apps import worker as celery_worker
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
-from db import leases, workers
 from db.database import OUTAGES
+from db.queue import leases, workers
 from tasks.chunks import give_back_held, workplace
 from tasks.config import Config
 from tasks.queue import create_celery

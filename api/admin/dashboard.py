@@ -9,9 +9,11 @@ from sqlalchemy import Connection
 from api.pages import charts
 from api.pages.area import Fields
 from api.pages.usage import Unit
-from db import accounts, overview, workers
+from db.customers import accounts
+from db.customers.usage import usage_report
 from db.database import now
-from db.usage import usage_report
+from db.operations import overview
+from db.queue import workers
 from tasks.queue import QUEUES
 
 FAILURES_SHOWN = 10

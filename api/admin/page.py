@@ -15,10 +15,11 @@ from api.pages.keys import add_key_pages, working_first
 from api.pages.layout import show
 from api.pages.usage import InMonth, MonthView, read_month, usage_file
 from api.routing import Parameters
-from db import accounts, overview
-from db.admin_log import read_log
+from db.customers import accounts
+from db.customers.usage import AccountUsage, days_of, this_month, usage_by_account
 from db.errors import not_found
-from db.usage import AccountUsage, days_of, this_month, usage_by_account
+from db.operations import overview
+from db.operations.admin_log import read_log
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import MAX_QUOTA
 from reaas.schemas.base import Name

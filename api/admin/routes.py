@@ -9,11 +9,12 @@ from api.accounts import USAGE_RESPONSES, usage_reply
 from api.acting import acting
 from api.context import parts
 from api.routing import ById, Paging, Parameters, keyed_routes, reply
-from db import accounts, overview
-from db.admin_log import read_log
+from db.customers import accounts
+from db.customers.usage import AccountUsage, name_order, this_month, usage_by_account
 from db.errors import not_found
-from db.jobs import describe
-from db.usage import AccountUsage, name_order, this_month, usage_by_account
+from db.operations import overview
+from db.operations.admin_log import read_log
+from db.queue.jobs import describe
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import (
     AccountChange,

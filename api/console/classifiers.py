@@ -15,10 +15,12 @@ from api.pages.layout import show
 from api.results import read_page
 from api.routing import ById
 from api.submission import submit_job
-from db import blocks, classifiers, encoders, jobs, uploads
+from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid, not_found
 from db.idempotency import Idempotency
+from db.queue import jobs
 from db.rows import JobRow
+from db.storage import blocks, uploads
 from reaas.data import RawInput
 from reaas.data.images import image_shape
 from reaas.data.records import checked_text

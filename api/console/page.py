@@ -14,7 +14,8 @@ from api.pages.layout import show
 from api.pages.usage import MonthView, read_month, usage_file
 from api.results import ResultsQuery, get_results
 from api.routing import ById
-from db import overview, webhooks
+from db.customers import webhooks
+from db.operations import overview
 from reaas.schemas import UsageQuery
 from reaas.schemas.base import Name
 

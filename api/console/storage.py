@@ -9,7 +9,9 @@ from api.context import caller, parts
 from api.pages.area import done
 from api.pages.layout import show
 from api.routing import ById
-from db import jobs, lifecycle, quotas, uploads
+from db.customers import quotas
+from db.queue import jobs, lifecycle
+from db.storage import uploads
 
 LARGEST = 10
 

@@ -13,8 +13,8 @@ from api.pages import guard
 from api.pages.layout import own_page, show
 from api.problems import invalid_fields
 from api.routing import Parameters
-from db import sessions
-from db.accounts import Caller, authenticate
+from db.customers import sessions
+from db.customers.accounts import Caller, authenticate
 
 ROWS_A_PAGE = 25
 

@@ -11,7 +11,7 @@ from flask import Response, g, request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from api.context import parts
-from db import sessions
+from db.customers import sessions
 
 STRANGERS_FORM_BYTES = 4096
 NOTICE_SECONDS = 60

@@ -11,7 +11,9 @@ from api.context import caller, parts
 from api.pages.area import ROWS_A_PAGE, Fields, done, own_account
 from api.pages.layout import show
 from api.routing import ById
-from db import lifecycle, overview, results
+from db.operations import overview
+from db.queue import lifecycle
+from db.storage import results
 from kinds.registry import KINDS
 from reaas.schemas.base import Name
 from reaas.schemas.jobs import Status

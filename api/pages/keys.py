@@ -11,8 +11,8 @@ from api.pages import guard
 from api.pages.area import Fields, Numbered, done, own_account, posted
 from api.pages.layout import show
 from api.routing import ById
-from db import accounts
-from db.actions import may_manage
+from db.customers import accounts
+from db.operations.actions import may_manage
 from db.rows import KeyRow
 from reaas.schemas.base import Name
 

@@ -11,7 +11,7 @@ from flask_openapi import APIBlueprint
 
 from api.pages import guard, wording
 from api.problems import MEDIA_TYPE
-from db.accounts import has_ended
+from db.customers.accounts import has_ended
 from db.database import now
 from reaas.report.radius_text import ceiled, floored
 from reaas.schemas import Problem

@@ -11,8 +11,8 @@ from api.accounts import usage_reply
 from api.context import parts
 from api.pages import charts
 from api.pages.area import Fields
-from db import quotas
-from db.usage import days_of, this_month, usage_report
+from db.customers import quotas
+from db.customers.usage import days_of, this_month, usage_report
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import Month
 

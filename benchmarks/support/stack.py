@@ -19,7 +19,7 @@ import psutil
 from sqlalchemy import text
 
 from benchmarks.support.servers import Postgres, Redis, free_port, wait_until
-from db import accounts
+from db.customers import accounts
 from service.network import answers
 from service.registration import register
 from service.settings import Settings, open_database

@@ -16,7 +16,7 @@ from reaas.errors import ReaasError
 from service.commands.database import transaction
 
 if TYPE_CHECKING:
-    from db.actions import Actions
+    from db.operations.actions import Actions
 
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 accounts = typer.Typer(help="Quotas and suspension.", no_args_is_help=True)
@@ -33,7 +33,7 @@ class Format(StrEnum):
 @contextmanager
 def _acting() -> Iterator["Actions"]:
     """Says what was done on standard error, since a script may be reading a key from the other."""
-    from db.actions import Actions
+    from db.operations.actions import Actions
 
     with transaction() as connection:
         actions = Actions(connection, "command")
@@ -60,7 +60,7 @@ def create_key(
 @keys.command("list")
 def list_keys() -> None:
     """List keys by id and first characters."""
-    from db.accounts import list_keys
+    from db.customers.accounts import list_keys
 
     with transaction() as connection:
         rows = [astuple(key) for key in list_keys(connection)]
@@ -89,8 +89,8 @@ def set_quotas(account: str, queries: Quota = None, seconds: Quota = None) -> No
 @accounts.command("list")
 def list_accounts() -> None:
     """List accounts, with this month's usage and quotas."""
-    from db.accounts import list_accounts
-    from db.quotas import read_standing
+    from db.customers.accounts import list_accounts
+    from db.customers.quotas import read_standing
 
     with transaction() as connection:
         found = [(row, read_standing(connection, row.id)) for row in list_accounts(connection)]
@@ -139,7 +139,7 @@ def usage(
     from pydantic import ValidationError
 
     from api.routing import csv_text
-    from db.usage import usage_report
+    from db.customers.usage import usage_report
     from reaas.schemas import UsageQuery
 
     try:

@@ -59,7 +59,7 @@ def adapt(
 
 
 def _open(name: str, **settings: Any) -> Any:
-    from db.encoders import read_encoder_file, served_encoders
+    from db.catalog.encoders import read_encoder_file, served_encoders
     from models.pretrained.hub import PREFIX
     from models.sources import open_source, with_settings
 

@@ -123,7 +123,7 @@ def white_box(
 
 
 def _load(name: str, method: str) -> "ImageEncoder":
-    from db.encoders import read_encoder_file, resolve_encoder
+    from db.catalog.encoders import read_encoder_file, resolve_encoder
     from models.files import is_encoder_file, load_encoder
     from models.image.f2iperturb.costs import method_seconds
     from service.settings import load_settings

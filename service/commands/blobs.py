@@ -11,7 +11,7 @@ from reaas.errors import ReaasError
 
 if TYPE_CHECKING:
     from db.database import Database
-    from db.s3.store import S3Blobs
+    from db.storage.s3.store import S3Blobs
 
 blobs = typer.Typer(help="Look after the bucket of REAAS_BLOB_URL.", no_args_is_help=True)
 
@@ -19,7 +19,7 @@ blobs = typer.Typer(help="Look after the bucket of REAAS_BLOB_URL.", no_args_is_
 @blobs.command()
 def move() -> None:
     """Move inputs, features and weights from SQL into the bucket. The service may keep running."""
-    from db.s3.store import move_blobs
+    from db.storage.s3.store import move_blobs
 
     count = size = 0
     with _bucket() as (database, store):
@@ -31,7 +31,7 @@ def move() -> None:
 @blobs.command()
 def claim() -> None:
     """Say that no other copy of this database uses the bucket any more, so deleting may go on."""
-    from db.s3.sweeper import Sweeper
+    from db.storage.s3.sweeper import Sweeper
     from service.settings import load_settings
 
     with _bucket() as (database, store):
@@ -41,7 +41,7 @@ def claim() -> None:
 
 @contextmanager
 def _bucket() -> Iterator[tuple["Database", "S3Blobs"]]:
-    from db.s3.store import S3Blobs
+    from db.storage.s3.store import S3Blobs
     from service.settings import open_database
 
     with closing(open_database()) as database:

@@ -88,7 +88,7 @@ def pull(name: Annotated[str | None, typer.Argument()] = None, account: Accounts
 @encoders.command()
 def refresh(name: Annotated[str | None, typer.Argument()] = None) -> None:
     """Work out again what one encoder, or each, offers and costs. Digests stay."""
-    from db.encoders import served_encoders
+    from db.catalog.encoders import served_encoders
     from service.settings import open_database
 
     database = open_database()
@@ -117,7 +117,7 @@ def refresh_each(database: "Database", chosen: "list[EncoderRow]") -> bool:
 
 
 def _register(name: str, prepare: Callable[[], "PreparedEncoder"], accounts: list[str]) -> None:
-    from db.encoders import check_accounts, check_name
+    from db.catalog.encoders import check_accounts, check_name
     from service.registration import register
     from service.settings import open_database
 
@@ -156,7 +156,7 @@ def _abilities(facts: "EncoderFacts") -> list[str]:
 @encoders.command("list")
 def list_encoders() -> None:
     """List the encoders that take new jobs."""
-    from db.encoders import served_encoders
+    from db.catalog.encoders import served_encoders
 
     with transaction() as connection:
         served = served_encoders(connection)
@@ -189,7 +189,7 @@ def list_encoders() -> None:
 @encoders.command()
 def default(name: str) -> None:
     """Use this encoder for jobs of its modality that name none."""
-    from db.encoders import make_default
+    from db.catalog.encoders import make_default
 
     with transaction() as connection:
         make_default(connection, name)
@@ -198,7 +198,7 @@ def default(name: str) -> None:
 @encoders.command()
 def retire(name: str) -> None:
     """Take no more jobs for an encoder. Jobs already accepted still finish."""
-    from db.encoders import retire_encoder
+    from db.catalog.encoders import retire_encoder
 
     with transaction() as connection:
         retire_encoder(connection, name)

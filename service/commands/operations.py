@@ -24,7 +24,7 @@ class Part(StrEnum):
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
     """Save everything in one file, as of one moment. The service may keep running."""
     from db import schema
-    from db.backup import back_up
+    from db.operations.backup import back_up
     from service.settings import load_settings
 
     with closing(load_settings().connect()) as database:
@@ -36,7 +36,7 @@ def backup(file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
 
 def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) -> None:
     """Fill a new database from a backup of either stack. Unfinished jobs carry on."""
-    from db.backup import restore
+    from db.operations.backup import restore
     from service.settings import open_database
 
     with closing(open_database()) as database:
@@ -51,7 +51,8 @@ def health(part: Part, port: Port = 8000) -> None:
         if not answers(f"http://127.0.0.1:{port}"):
             raise ReaasError(f"no API is ready on port {port}")
         return
-    from db import overview, workers
+    from db.operations import overview
+    from db.queue import workers
     from service.settings import open_database
 
     with closing(open_database()) as database, database.reading() as connection:

@@ -128,7 +128,7 @@ def migrate(
 
 def _migrate(database: "Database", settings: "Settings") -> None:
     from db import schema
-    from db.s3.store import S3Blobs
+    from db.storage.s3.store import S3Blobs
     from service.registration import outdated_encoders, register_bundles
 
     schema.migrate(database)

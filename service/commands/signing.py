@@ -10,7 +10,7 @@ signing = typer.Typer(help="The keys that sign certificates.", no_args_is_help=T
 @signing.command()
 def rotate() -> None:
     """Sign with a new key from now on. Certificates signed earlier stay valid."""
-    from db.signing import rotate_key
+    from db.catalog.signing import rotate_key
 
     with transaction() as connection:
         key_id = rotate_key(connection)
@@ -20,7 +20,7 @@ def rotate() -> None:
 @signing.command("list")
 def list_keys() -> None:
     """List the public keys, the one that signs first."""
-    from db.signing import public_keys
+    from db.catalog.signing import public_keys
     from reaas.cli.tables import print_listing
 
     with transaction() as connection:

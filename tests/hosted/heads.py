@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 import reaas
-from db import encoders
+from db.catalog import encoders
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.heads import Head
 from tests.service.stepped import job, results, submit

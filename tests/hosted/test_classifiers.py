@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from db import encoders
-from db.backup import back_up, restore
+from db.catalog import encoders
+from db.catalog.signing import current_signer
 from db.database import Database
+from db.operations.backup import back_up, restore
 from db.schema import migrate
-from db.signing import current_signer
 from kinds.heads import examine_head
 from models.hosting.runner import load_hosted_head
 from reaas.bounds import Graph, Linear, MaxMin, ReLU

@@ -14,7 +14,9 @@ from joserfc import jws
 from joserfc.errors import BadSignatureError
 from joserfc.jwk import KeySet
 
-from db import accounts, leases, signing
+from db.catalog import signing
+from db.customers import accounts
+from db.queue import leases
 from reaas.bounds import Graph, Linear
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import CLASSES, file_of, head_file, host, predict, random_head, served

@@ -4,7 +4,7 @@ import secrets
 from datetime import timedelta
 from types import SimpleNamespace
 
-from db import accounts, usage, webhooks
+from db.customers import accounts, usage, webhooks
 from db.database import now
 from tests.hosted.heads import head_file, host
 from tests.service.stepped import inputs, submit, upload

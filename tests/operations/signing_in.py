@@ -4,7 +4,7 @@ import re
 
 import httpx
 
-from db import accounts
+from db.customers import accounts
 
 
 def csrf(http, area):

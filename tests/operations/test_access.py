@@ -6,7 +6,8 @@ import re
 import pytest
 from sqlalchemy import select
 
-from db import accounts, tables
+from db import tables
+from db.customers import accounts
 from tests.hosted.heads import head_file
 from tests.operations.history import belongings
 from tests.operations.signing_in import csrf, session

@@ -2,8 +2,10 @@ import csv
 import io
 from datetime import timedelta
 
-from db import leases, overview, tables
+from db import tables
 from db.database import now
+from db.operations import overview
+from db.queue import leases
 from tests.operations.history import bill
 from tests.service.stepped import inputs, job, quota, refusal, submit
 

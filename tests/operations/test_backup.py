@@ -5,7 +5,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event, select
 
-from db import accounts, backup, encoders, tables
+from db import tables
+from db.catalog import encoders
+from db.customers import accounts
+from db.operations import backup
 from reaas.errors import ReaasError
 from tests.operations.history import belongings, fail_webhook
 from tests.service.stepped import SteppedService, inputs, job, quota, results, submit

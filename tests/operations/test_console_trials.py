@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from api.console import radius
-from db import encoders
+from db.catalog import encoders
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import inputs, submit, upload

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from api import examples
-from db import encoders
+from db.catalog import encoders
 from models.files import save_encoder
 from reaas import schemas
 from tests.operations.history import HOOK

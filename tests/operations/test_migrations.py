@@ -12,10 +12,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
-from db import accounts, encoders, schema, tables
-from db.actions import Actions
-from db.admin_log import read_log
+from db import schema, tables
+from db.catalog import encoders
+from db.customers import accounts
 from db.database import Database, now
+from db.operations.actions import Actions
+from db.operations.admin_log import read_log
 from reaas.errors import ReaasError
 
 NEXT = """

@@ -6,8 +6,10 @@ from datetime import timedelta
 import pytest
 
 from api.app import create_app
-from db import accounts, actions, tables
+from db import tables
+from db.customers import accounts
 from db.database import now
+from db.operations import actions
 from tests.operations.signing_in import csrf, session
 
 

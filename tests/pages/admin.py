@@ -1,6 +1,7 @@
 import pytest
 
-from db import accounts, workers
+from db.customers import accounts
+from db.queue import workers
 from tests.operations.history import bill, fail_job, fail_webhook
 from tests.pages.browsing import (
     MARKUP,

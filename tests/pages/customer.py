@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 
-from db import accounts
+from db.customers import accounts
 from tasks.webhooks import Courier
 from tests.pages.browsing import (
     MARKUP,

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from db import encoders
+from db.catalog import encoders
 from tests.pages.browsing import MARKUP, fits_a_phone, follow, rows, said
 from tests.support.servers import wait_until
 from tests.support.tiny import DIMENSION

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from db import encoders
+from db.catalog import encoders
 from models.encoder import EXAMINATION
 from reaas.errors import ReaasError
 from service.cli import app

@@ -10,8 +10,9 @@ import numpy as np
 from sqlalchemy import update
 
 from api.app import create_app
-from db import encoders, leases
+from db.catalog import encoders
 from db.database import now
+from db.queue import leases
 from tasks import sweep
 from tasks.chunks import Workplace, run_claim
 from tasks.queue import QUEUES

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from db import accounts
+from db.customers import accounts
 from db.database import now
 from tests.service.stepped import inputs, job, quota, refusal, submit, upload
 from tests.support.tiny import npz_bytes, random_images
@@ -88,7 +88,7 @@ def test_usage_is_dated_by_when_it_finished_and_a_quota_counts_this_month(servic
     for day, count in ((datetime(2020, 1, 31, 23, 59), 1), (datetime(2020, 2, 1), 2)):
         submit(odd, inputs=inputs(count))
         with monkeypatch.context() as patch:
-            patch.setattr("db.lifecycle.now", lambda day=day: day.replace(tzinfo=UTC))
+            patch.setattr("db.queue.lifecycle.now", lambda day=day: day.replace(tzinfo=UTC))
             service.work()
     job_id = submit(odd, "f2iperturb", inputs=inputs(4), feature_radii=[1] * 4, method="lipschitz")
     submit(service.http("bob"), inputs=inputs(8))

@@ -6,10 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from db import backup, lifecycle, tables
+from db import tables
 from db.errors import BlobOutage
-from db.s3 import bucket
-from db.s3.store import move_blobs
+from db.operations import backup
+from db.queue import lifecycle
+from db.storage.s3 import bucket
+from db.storage.s3.store import move_blobs
 from service.settings import Settings
 from tasks.queue import RUN_CHUNK
 from tests.service.stepped import (

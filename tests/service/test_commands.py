@@ -10,8 +10,8 @@ import httpx
 import psutil
 import pytest
 
-from db import encoders
-from db.admin_log import read_log
+from db.catalog import encoders
+from db.operations.admin_log import read_log
 from service import cli
 from service.commands.database import transaction
 from service.embedded import embedded_service

@@ -8,9 +8,9 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from db import backup
 from db.database import Database, now
-from db.endings import Endings
+from db.operations import backup
+from db.queue.end_notices import Endings
 from reaas.errors import ReaasError
 from tests.service.stepped import SteppedService, inputs, job, quota, submit
 from tests.support.servers import PgBouncer, wait_until

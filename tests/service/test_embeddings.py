@@ -8,7 +8,7 @@ import numpy as np
 import openai
 import pytest
 
-from db import accounts
+from db.customers import accounts
 from models.files import load_encoder, save_encoder
 from tests.service.stepped import SteppedService, inputs, job, quota, results
 from tests.support.servers import wait_until

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from db import encoder_files, encoders, tables
+from db import tables
+from db.catalog import encoders
 from db.errors import Refusal
+from db.storage import encoder_files
 from kinds.facts import EncoderFacts
 from kinds.registry import KINDS
 from models import files
@@ -128,9 +130,9 @@ def test_a_refresh_changes_facts_and_file_but_not_the_digest(service, alice, tmp
 
 
 def test_a_large_file_is_written_read_and_removed_in_pieces(service, monkeypatch):
-    monkeypatch.setattr("db.encoder_files.PIECE_BYTES", 1 << 16)
-    monkeypatch.setattr("db.retention.PIECE_BYTES", 1 << 16)
-    monkeypatch.setattr("db.retention.BYTES_A_STEP", 1 << 20)
+    monkeypatch.setattr("db.storage.encoder_files.PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr("db.operations.retention.PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr("db.operations.retention.BYTES_A_STEP", 1 << 20)
     content = np.random.default_rng(0).bytes(8_000_001)
     facts = EncoderFacts(dimension=1, **FEATURES_ONLY)
     tracemalloc.start()

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from sqlalchemy import update
 
-from db import leases, lifecycle, paces, tables, uploads
-from db.blobs import SqlBlobs
-from db.results import ResultPart
+from db import tables
+from db.queue import leases, lifecycle, paces
+from db.storage import uploads
+from db.storage.blobs import SqlBlobs
+from db.storage.results import ResultPart
 from models.image import runners
 from tasks import sweep
 from tasks.queue import QUICK, SEARCH
@@ -182,7 +184,7 @@ def test_a_summary_is_added_up_chunk_by_chunk(make_service, monkeypatch, begun_b
         service.change(lambda it: it.execute(update(tables.jobs).values(tally=None)))
         service.run(service.claim())
     with monkeypatch.context() as patch:
-        patch.setattr("db.results.finished_ranges", None)  # reading results would now fail
+        patch.setattr("db.storage.results.finished_ranges", None)  # reading results would now fail
         service.work()
     mean = np.mean([result["radius"] for result in results(alice, job_id)])
     assert job(alice, job_id)["summary"] == {

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from db import blocks, encoders, tables
+from db import tables
+from db.catalog import encoders
+from db.storage import blocks
 from models.files import load_encoder
 from tests.service.stepped import arrays, inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import npz_bytes, png_input, random_images, save_tiny_encoder
@@ -158,7 +160,7 @@ def test_an_accepted_job_outlives_its_upload_and_its_encoder(service, alice):
 
 
 def test_what_expires_is_removed_and_its_usage_stays(service, alice, monkeypatch):
-    monkeypatch.setattr("db.retention.BYTES_A_STEP", 1)
+    monkeypatch.setattr("db.operations.retention.BYTES_A_STEP", 1)
     ids = [submit(alice, upload=upload(alice, random_images(2))) for _ in range(2)]
     service.work()
     service.sweep()

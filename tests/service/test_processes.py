@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from db import leases
+from db.queue import leases
 from models.files import load_encoder
 from tests.service.stepped import arrays, inputs, job, results, submit
 from tests.support.servers import wait_until

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from db import leases, tables, uploads, workers
+from db import tables
+from db.queue import leases, workers
+from db.storage import uploads
 from kinds import planning
 from tasks import sweep
 from tasks.lease import LeaseLost, Renewer
@@ -165,7 +167,7 @@ def test_a_running_chunk_keeps_its_lease_and_notices_a_cancel(service, alice):
 
 
 def test_a_runner_can_fetch_any_inputs_of_its_upload(service, alice, monkeypatch):
-    monkeypatch.setattr("db.blocks.BLOCK_INPUTS", 4)
+    monkeypatch.setattr("db.storage.blocks.BLOCK_INPUTS", 4)
     images, wanted = random_images(10), [9, 0, 4, 9, 3]
     found = service.change(uploads.read_scattered, upload(alice, images), wanted)
     assert [name for name, _ in found] == [str(index) for index in wanted]

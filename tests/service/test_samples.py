@@ -7,7 +7,9 @@ import json
 import numpy as np
 import pytest
 
-from db import accounts, leases, tables
+from db import tables
+from db.customers import accounts
+from db.queue import leases
 from kinds import planning
 from models.files import load_encoder
 from tasks.queue import QUICK, SEARCH

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from db import backup, tables
-from db.s3 import bucket
-from db.s3.sweeper import SharedFolder, Sweeper
+from db import tables
+from db.operations import backup
+from db.storage.s3 import bucket
+from db.storage.s3.sweeper import SharedFolder, Sweeper
 from tests.service.stepped import SteppedService, inputs, results, submit
 from tests.support.s3 import BUCKET
 from tests.support.stack import Stack

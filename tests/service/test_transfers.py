@@ -12,9 +12,9 @@ import pytest
 from werkzeug.test import EnvironBuilder
 
 from api.shares import Shares
-from db import lifecycle
 from db.errors import Refusal
-from db.results import ResultPart
+from db.queue import lifecycle
+from db.storage.results import ResultPart
 from reaas.data import Limits, parse_input
 from service.stalls import drop_stalled
 from tests.service.stepped import inputs, refusal, submit, upload
@@ -95,7 +95,7 @@ def test_a_full_temporary_folder_asks_for_another_try(service, alice, monkeypatc
 
 @pytest.mark.parametrize("form", ["csv", "jsonl"])
 def test_an_http_1_0_download_has_a_length_that_shows_a_cut(make_service, monkeypatch, form):
-    monkeypatch.setattr("db.results.PARTS_A_READ", 1)
+    monkeypatch.setattr("db.storage.results.PARTS_A_READ", 1)
     service = make_service(chunk_seconds=1e-9)
     alice = service.http("alice")
     job_id = submit(alice, inputs=inputs(3))

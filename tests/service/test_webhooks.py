@@ -4,7 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from db import tables, webhooks
+from db import tables
+from db.customers import webhooks
 from reaas import verify_webhook
 from reaas.errors import ReaasError
 from tasks.webhooks import THREADS_AN_ACCOUNT, Courier

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from db import uploads
+from db.storage import uploads
 
 read_range = uploads.read_range
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, bindparam, func, insert, select, text, update
 
-from db import holdings, quotas
-from db.blobs import block_key, store_of
-from db.blocks import Block, narrowed, unpack
+from db.customers import holdings, quotas
 from db.database import Database, new_id, newest_first, now
 from db.errors import not_found
 from db.idempotency import Idempotency, key_freer
 from db.rows import UploadRow
 from db.statements import Statement
+from db.storage.blobs import block_key, store_of
+from db.storage.blocks import Block, narrowed, unpack
 from db.tables import STORING_UPLOAD, blocks, uploads
 from reaas.data import Batch, RawInput
 from reaas.schemas import Limits

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, or_, update
 
-from db import quotas, usage
+from db.customers import quotas, usage
 from db.database import now
-from db.jobs import get_job
+from db.queue.jobs import get_job
 from db.rows import JobRow
 from db.tables import jobs
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, delete
 
 from db.database import upsert
-from db.results import ResultPart
+from db.storage.results import ResultPart
 from db.tables import charges
 from kinds.base import SHARED_CHARGES
 

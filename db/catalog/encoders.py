@@ -9,10 +9,10 @@ from sqlalchemy import Connection, case, func, insert, select, update
 
 from db import tables
 from db.database import now
-from db.encoder_files import StoredFile, find_file, keep_file, read_file
 from db.errors import invalid, not_found
 from db.rows import EncoderRow
 from db.statements import Statement
+from db.storage.encoder_files import StoredFile, find_file, keep_file, read_file
 from db.tables import encoders
 from kinds.facts import EncoderFacts
 from reaas.schemas import Encoder

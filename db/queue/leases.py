@@ -10,12 +10,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, and_, bindparam, exists, select, text, update
 
-from db import lifecycle, turns, uploads, workers
-from db.accounts import NOT_PAUSED
+from db.customers.accounts import NOT_PAUSED
 from db.database import now
-from db.results import ResultPart
+from db.queue import lifecycle, turns, workers
 from db.rows import ChunkRow, JobRow
 from db.statements import Statement
+from db.storage import uploads
+from db.storage.results import ResultPart
 from db.tables import chunks, jobs
 from kinds.planning import split
 from kinds.registry import KINDS

@@ -12,8 +12,8 @@ from datetime import timedelta
 from sqlalchemy import Connection, delete, insert, select
 
 from db.database import Database, new_id, now, upsert
-from db.s3.bucket import NAMES_A_PAGE
-from db.s3.store import BLOBS, S3Blobs
+from db.storage.s3.bucket import NAMES_A_PAGE
+from db.storage.s3.store import BLOBS, S3Blobs
 from db.tables import objects
 from reaas.errors import ReaasError
 

@@ -23,9 +23,9 @@ from sqlalchemy import (
 )
 
 from db import schema, tables
-from db.blobs import block_key, features_key, store_of
 from db.database import Database
-from db.encoder_files import StoredFile, loosen
+from db.storage.blobs import block_key, features_key, store_of
+from db.storage.encoder_files import StoredFile, loosen
 from db.tables import accounts, blocks, encoder_files, encoders, loose_files, results
 from reaas.errors import ReaasError
 

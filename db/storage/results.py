@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, bindparam, insert, select
 
-from db.blobs import features_key, store_of
 from db.errors import not_found
 from db.statements import Statement
+from db.storage.blobs import features_key, store_of
 from db.tables import results
 
 _OF_JOB = results.c.job_id == bindparam("job_id")

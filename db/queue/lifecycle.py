@@ -14,15 +14,17 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from db import charges, endings, holdings, paces, quotas, results, turns, usage, webhooks
-from db.accounts import Caller
-from db.admission import NewJob, admit_job
-from db.collection import UNCOLLECTED_LIFE
+from db.customers import holdings, quotas, usage, webhooks
+from db.customers.accounts import Caller
+from db.customers.holdings import Holding
 from db.database import now
-from db.holdings import Holding
-from db.jobs import OPTIONS_APART, describe, find_repeat, get_job
+from db.queue import charges, end_notices, paces, turns
+from db.queue.admission import NewJob, admit_job
+from db.queue.jobs import OPTIONS_APART, describe, find_repeat, get_job
+from db.queue.withheld_jobs import UNCOLLECTED_LIFE
 from db.rows import ChunkRow, JobRow
 from db.statements import Statement
+from db.storage import results
 from db.tables import chunks, job_options, jobs
 from kinds.planning import Span
 from kinds.registry import KINDS
@@ -181,7 +183,7 @@ def _end(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow
     ended = _change(connection, job, changes)
     if job.webhook_url:
         webhooks.add_event(connection, job.account_id, job.webhook_url, describe(ended))
-    endings.announce(connection, job.id)
+    end_notices.announce(connection, job.id)
     return ended
 
 

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, or_, select, text
 
-from db.accounts import NOT_PAUSED
+from db.customers.accounts import NOT_PAUSED
 from db.database import newest_first, now
 from db.errors import not_found
-from db.jobs import UNEXPIRED
+from db.queue.jobs import UNEXPIRED
 from db.rows import DeliveryRow, JobRow
 from db.tables import (
     FAILED_JOB,

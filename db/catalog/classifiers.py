@@ -18,12 +18,13 @@ from sqlalchemy import (
     update,
 )
 
-from db import encoders, quotas
-from db.accounts import Caller
+from db.catalog import encoders
+from db.customers import quotas
+from db.customers.accounts import Caller
 from db.database import Database, new_id, now
-from db.encoder_files import StoredFile, keep_file, loosen, stage_file
 from db.errors import Refusal, invalid, not_found
 from db.rows import EncoderRow, TypedRow
+from db.storage.encoder_files import StoredFile, keep_file, loosen, stage_file
 from db.tables import classifiers, encoder_files, jobs
 from kinds.heads import HeadFacts, examine_head
 from kinds.predictions import hosted_certifier

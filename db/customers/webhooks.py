@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from db.accounts import new_webhook_secret
+from db.customers.accounts import new_webhook_secret
 from db.database import new_id, newest_first, now
 from db.errors import not_found
 from db.rows import DeliveryRow

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, bindparam, case, exists, func, select, update
 
 from db.database import now, upsert
-from db.paces import NOTICEABLE_SECONDS
+from db.queue.paces import NOTICEABLE_SECONDS
 from db.statements import Statement
 from db.tables import accounts, chunks, turns
 

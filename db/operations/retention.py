@@ -13,11 +13,11 @@ from sqlalchemy import (
     update,
 )
 
-from db import holdings
-from db.blobs import block_key, features_key, store_of
-from db.classifiers import remove_classifiers
+from db.catalog.classifiers import remove_classifiers
+from db.customers import holdings
 from db.database import now
-from db.encoder_files import PIECE_BYTES, StoredFile
+from db.storage.blobs import block_key, features_key, store_of
+from db.storage.encoder_files import PIECE_BYTES, StoredFile
 from db.tables import blocks, deliveries, jobs, loose_files, results, uploads, workers
 
 ROWS_A_STEP = 500

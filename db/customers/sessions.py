@@ -11,7 +11,7 @@ from datetime import timedelta
 from itsdangerous import Signer
 from sqlalchemy import Connection, delete, insert, select
 
-from db.accounts import CALLERS, Caller
+from db.customers.accounts import CALLERS, Caller
 from db.database import now
 from db.tables import admin_sessions, keys
 

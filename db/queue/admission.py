@@ -7,14 +7,16 @@ from typing import Any
 
 from sqlalchemy import Connection, insert
 
-from db import classifiers, quotas, uploads
-from db.accounts import Caller
-from db.blocks import Block
+from db.catalog import classifiers
+from db.customers import quotas
+from db.customers.accounts import Caller
 from db.database import new_id, now
 from db.idempotency import Idempotency
-from db.jobs import OPTIONS_APART, free_key
+from db.queue.jobs import OPTIONS_APART, free_key
 from db.rows import EncoderRow, JobRow
 from db.statements import Statement
+from db.storage import uploads
+from db.storage.blocks import Block
 from db.tables import job_options, jobs
 from kinds.planning import JobPlan
 from reaas.schemas import Limits
@@ -34,7 +36,7 @@ class NewJob:
     inputs: str | Sequence[Block]  # an upload's id, or the request's own inputs
     queue: str
     idempotency: Idempotency | None
-    withheld: bool = False  # see `db.collection`
+    withheld: bool = False  # see `db.queue.withheld_jobs`
 
 
 def admit_job(

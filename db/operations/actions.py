@@ -10,11 +10,13 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
-from db import accounts, leases, lifecycle, overview, quotas
-from db.accounts import Caller
-from db.admin_log import LogRow, add_entry
+from db.customers import accounts, quotas
+from db.customers.accounts import Caller
 from db.database import new_id, now
 from db.errors import Refusal, invalid, not_found
+from db.operations import overview
+from db.operations.admin_log import LogRow, add_entry
+from db.queue import leases, lifecycle
 from db.rows import AccountRow, KeyRow
 from reaas.schemas.keys import MAX_KEY_DAYS
 

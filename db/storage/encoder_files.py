@@ -7,10 +7,10 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
-from db.blobs import piece_key, store_of
 from db.database import Database, new_id, now, upsert
 from db.rows import TypedRow
 from db.statements import Statement
+from db.storage.blobs import piece_key, store_of
 from db.tables import encoder_files, loose_files
 from reaas.errors import ReaasError
 

@@ -1,7 +1,7 @@
 """A store that puts blobs in a bucket, and still reads those in the table.
 
 An object's row is inserted first, then the object is written, and only then can the row commit.
-So a crash may leave an object without a row, which `db.s3.sweeper` finds, but never the reverse.
+So a crash may leave an object without a row, which the sweeper finds, but never the reverse.
 """
 
 import secrets
@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 
 from sqlalchemy import Connection, delete, exists, insert, select
 
-from db.blobs import SqlBlobs
 from db.database import Database
 from db.errors import BlobOutage
-from db.s3.bucket import Bucket
+from db.storage.blobs import SqlBlobs
+from db.storage.s3.bucket import Bucket
 from db.tables import blobs, bucket_folder, objects
 
 BLOBS = "blobs/"

@@ -1,4 +1,4 @@
-"""The log of changes to accounts, keys and others' jobs. `db.actions` writes it."""
+"""The log of changes to accounts, keys and others' jobs. `db.operations.actions` writes it."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime

@@ -6,26 +6,14 @@ a row of `objects` names. Either way it comes and goes with the transaction that
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, null, select, update
 
+from db.database import BlobStore
 from db.errors import BlobOutage
 from db.statements import Statement
 from db.tables import blobs, objects
-
-
-class BlobStore(Protocol):
-    def put(self, connection: Connection, key: str, content: bytes | memoryview) -> None: ...
-
-    def get(
-        self, connection: Connection, keys: Sequence[str], part: range | None = None
-    ) -> dict[str, bytes]:
-        """Each blob, or only a part of each, which is not empty. Leaves out a key that has none."""
-
-    def delete(self, connection: Connection, keys: Sequence[str]) -> None:
-        """Ignores a key that has no blob."""
-
 
 _KEYS: Any = bindparam("keys", expanding=True)
 _IN_TABLE, _IN_BUCKET = blobs.c.key.in_(_KEYS), objects.c.key.in_(_KEYS)

@@ -1,0 +1,1 @@
+"""What the service offers: encoders, hosted classifiers, and the keys that sign their answers."""

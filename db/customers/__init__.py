@@ -1,0 +1,1 @@
+"""Accounts and what each has: keys, sessions, quotas, usage and webhooks."""

@@ -1,0 +1,1 @@
+"""Jobs and their chunks, from admission to the end. Only `lifecycle` changes a job's state."""
