@@ -15,7 +15,7 @@ Body = TypeVar("Body", bound=JobRequest)
 Columns = dict[str, dict[str, type]]
 
 SIGNING_SECONDS = 1e-4
-ENTRY_BYTES, CERTIFICATE_BYTES = 50, 1000  # about what a result takes beside its vectors
+ENTRY_BYTES, CERTIFICATE_BYTES = 50, 1200  # about what a result takes beside its vectors
 # In a runner's values, in place of `queries`: things that the job pays for once, by name.
 SHARED_CHARGES = "shared_charges"
 

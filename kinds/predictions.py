@@ -130,9 +130,14 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     @staticmethod
     def claims(options: dict[str, Any], argument: Any, values: dict[str, Any]) -> dict[str, Any]:
+        optional = {
+            "precision": options["encoder"].get("precision"),
+            "requested_radius": options["asked"]["radius"],
+            "reference": options["reference"],
+        }
         return {
             "classifier_digest": options["classifier_digest"],
             "certifier": options["certifier"],
             **{name: values[name] for name in _SIGNED if name in values},
-            **({"reference": options["reference"]} if options["reference"] else {}),
+            **{name: value for name, value in optional.items() if value},
         }

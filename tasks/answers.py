@@ -64,7 +64,7 @@ def answer(
     for position, error, values in zip(wanted, result.errors, result.values, strict=True):
         entries[position] |= values if error is None else {"error": error}
     if kind.signs(job.options):
-        add_certificates(database, claim, inputs, entries)
+        add_certificates(database, claim, encoder, request, inputs, entries)
     if result.features is None:
         return ResultPart(
             span.start, entries, tally=kind.tally(filter(is_answered, entries))

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import io
 import json
-from base64 import b64decode, urlsafe_b64encode
+from base64 import b64decode, b64encode, urlsafe_b64encode
 from dataclasses import replace
 
 import httpx
@@ -13,11 +13,13 @@ import torch
 from joserfc import jws
 from joserfc.errors import BadSignatureError
 from joserfc.jwk import KeySet
+from PIL import ExifTags, Image
 
 from db.catalog import signing
 from db.customers import accounts
 from db.queue import leases
 from reaas.bounds import Graph, Linear
+from tests.client.files import encoded
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import CLASSES, file_of, head_file, host, predict, random_head, served
 from tests.operations.history import HOOK
@@ -54,6 +56,7 @@ def test_another_library_verifies_a_certificate_from_the_published_keys_alone(se
         **{"kind": "predictions", "job": done["id"], "index": 1, "count": 2, "input_id": "photo"},
         **{"encoder": "tiny", "encoder_digest": served(service).digest, "reference": "case 7"},
         **{"certifier": "margin", "threat": "l2", "draws": 0},
+        **{"version": 1, "width": 8, "height": 8, "channels": 3},
         "input_sha256": hashlib.sha256(b64decode(image["image"])).hexdigest(),
         "classifier_digest": hashlib.sha256(content).hexdigest(),
     }
@@ -103,10 +106,33 @@ def test_f2iperturb_signs_only_when_asked(service, alice, words):
     claims = claims_of(row["certificate"], published_keys(service))
     assert (claims["feature_radius"], claims["radius"]) == (0.5, row["radius"])
     assert (claims["kind"], claims["label"], claims["threat"]) == ("f2iperturb", None, "l2")
+    assert [claims[name] for name in ("version", "width", "height", "channels")] == [1, 8, 8, 3]
     assert "certificate" not in skipped and arrays(alice, signed)["certificate"][1]
     claims = claims_of(results(alice, of_text)[0]["certificate"], published_keys(service))
     assert claims["input_sha256"] == hashlib.sha256("a naïve film".encode()).hexdigest()
-    assert claims["threat"] == "synonyms"
+    assert (claims["threat"], claims["tokeniser"]) == ("synonyms", 2) and "width" not in claims
+
+
+@embedded_only
+def test_a_certificate_says_what_its_radius_is_measured_in(service, alice, words):
+    service.stack.add_encoder("words", words)
+    host(alice, "noisy", head_file(service, **NOISE))
+    host(alice, "topics", head_file(service, "words", **EDITS))
+    on_its_side = Image.Exif()
+    on_its_side[ExifTags.Base.Orientation] = 6
+    file = encoded(Image.new("L", (9, 5), 90), exif=on_its_side)
+    images = [{"image": b64encode(file).decode()}]
+
+    def signed(classifier, **body):
+        _, [row] = predict(service, alice, classifier, **body)
+        return claims_of(row["certificate"], published_keys(service))
+
+    claims = signed("noisy", inputs=images, radius=0.01)
+    assert (claims["width"], claims["height"], claims["channels"]) == (5, 9, 1)
+    assert (claims["sigma"], claims["requested_radius"]) == (0.05, 0.01)
+    assert signed("noisy", inputs=images)["requested_radius"] == 0.02
+    claims = signed("topics", inputs=[{"text": "a good film"}])
+    assert claims["tokeniser"] == 2 and not {"sigma", "width", "requested_radius"} & {*claims}
 
 
 def test_noise_reserves_the_most_and_bills_the_draws_made_once(service, alice):

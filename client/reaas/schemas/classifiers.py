@@ -10,6 +10,8 @@ from reaas.schemas.requests import JobRequest
 
 HEAD_FILE = "head.safetensors"
 MAX_PREDICTION_DRAWS = 10_000
+# The `version` claim. A certificate without one has no size, sigma, precision or tokeniser.
+CERTIFICATE_VERSION = 1
 
 
 def name_error(name: str) -> str | None:

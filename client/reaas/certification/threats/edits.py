@@ -1,7 +1,8 @@
 """Up to a number of words inserted, deleted or replaced by any others, and any reordering."""
 
+from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
 from reaas.data import RawInput
@@ -17,6 +18,12 @@ _LONGEST_SHOWN = 700  # characters
 class WordEdits(WordThreat):
     name, axis, unit = "edits", "Words inserted, deleted or replaced", " edits"
     columns = ("words",)
+
+    def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
+        return (
+            "A text keeps its label if as many words as its radius, or fewer, are inserted, "
+            "deleted or replaced by any others. Splitting a word or joining two is two edits."
+        )
 
     def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> str:
         return str(raw)

@@ -11,6 +11,7 @@ from reaas.certification.threats.pixel_changes import ChangedImage, changed_imag
 from reaas.certification.threats.threat import Threat
 from reaas.data import Dataset, RawInput
 from reaas.report.intervals import Share
+from reaas.report.radius_text import floored
 from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from reaas.sdk.client import Client
 
 _USUAL_RADII = (36 / 255, 0.25, 0.5)  # as the literature reads them, at 32 x 32 pixels
+_SHAPE = ("width", "height", "channels")
 
 
 class L2(Threat):
@@ -25,6 +27,21 @@ class L2(Threat):
 
     def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
         return (radii > radius) | (radius == 0)
+
+    def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
+        promise = (
+            "No change to an image's pixels alters its label, if the L2 size of the change is "
+            "below its radius. Black is 0 and white is 1, in the image as it was sent."
+        )
+        if any("channels" not in claims for claims in certificates):
+            return f"{promise} Radii grow with an image's size, which is not signed here."
+        radii = np.array([claims["radius"] for claims in certificates])
+        values = [math.prod(claims[name] for name in _SHAPE) for claims in certificates]
+        levels = 255 * float(np.median(radii / np.sqrt(values)))
+        return (
+            f"{promise} For the median image, that is as much as moving every value by "
+            f"{floored(levels)} of its 255 levels."
+        )
 
     def usual_radii(self, answers: Results) -> Sequence[float]:
         """The same change to each pixel has an L2 norm that grows with the image's side."""

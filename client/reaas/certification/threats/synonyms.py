@@ -1,5 +1,6 @@
 """Up to a number of a text's words, each replaced by a synonym that the encoder lists."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,13 @@ class SynonymSwaps(WordThreat):
         "The radius of this run counts only words swapped for listed synonyms. Other word edits "
         "are not covered: that takes a pretrained text encoder, such as text-small."
     )
+
+    def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
+        return (
+            "A text keeps its label if as many words as its radius, or fewer, are swapped for "
+            "synonyms from the encoder's own list. A typo, or a word added or deleted, is not "
+            "covered."
+        )
 
     def figures(self, answers: Results, counted_radii: np.ndarray | None) -> dict[str, Any]:
         flags = ("cut_short", "all_replaceable")

@@ -35,6 +35,10 @@ class Threat(ABC):
         """Which of the proven `radii` rule out every change of size `radius`."""
 
     @abstractmethod
+    def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
+        """What the radii in these claims promise, for a reviewer. Older ones lack some claims."""
+
+    @abstractmethod
     def usual_radii(self, answers: Results) -> Sequence[float]:
         """Where to read the curve, unless the user says."""
 
