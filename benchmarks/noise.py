@@ -12,7 +12,6 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ from benchmarks.service_setup import seconds_of
 from benchmarks.support.stack import running_stack
 from models import load_encoder
 from models.image.draws import rescaled
-from models.pretrained.precision import has_bfloat16
+from models.precision import has_bfloat16
 from models.ready import READY_MADE
 from reaas.certification.heads import load_head
 from service.registration import register
@@ -38,9 +37,8 @@ class NoisyClassifier(torch.nn.Module):
 
     def __init__(self, encoder, head):
         super().__init__()
-        self.encoder, self.head = replace(encoder), head
-        with patch("models.pretrained.vision.has_bfloat16", return_value=False):
-            self(torch.zeros(1, *encoder.input_shape))  # builds the networks
+        self.encoder, self.head = replace(encoder, precision="float32"), head
+        self(torch.zeros(1, *encoder.input_shape))  # builds the networks
 
     def forward(self, noisy):
         features = self.encoder.noisy_features(noisy, self.head.settings["sigma"])

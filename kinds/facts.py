@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from reaas.schemas.encoders import Precision
+
 SECONDS_A_VALUE = 2e-8  # to decode and rescale an image
 CHARACTERS_A_WORD, WORDS_A_COST = 5, 250
 
@@ -24,11 +26,15 @@ class EncoderFacts:
     max_words: int | None = None
     warnings: list[str] = field(default_factory=list)
     noise: tuple[float, float] | None = None  # the least and greatest sigma it was adapted for
+    precision: Precision = "float32"  # of draws and views
     version: int = 1  # of the examination that found these
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        known = {it.name: stored[it.name] for it in fields(cls) if it.name in stored}
+        known = {part.name: stored[part.name] for part in fields(cls) if part.name in stored}
+        # Before examination 4, only image models of transformers had no methods and no warnings.
+        if known.get("input_shape") and not (known["methods"] or known.get("warnings")):
+            known.setdefault("precision", "bfloat16")
         pairs: dict[str, Any] = {
             name: tuple(known[name]) for name in ("input_shape", "noise") if known.get(name)
         }

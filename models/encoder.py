@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 OPTIONAL_METHODS = {"auto_lirpa": "auto_LiRPA"}
 MAX_FILE_BYTES = 2**31 - 1
 # Raise this when registration comes to find more. Stored encoders are then examined again.
-EXAMINATION = 3
+EXAMINATION = 4
 # What readers and torch raise on a header or tensors that do not describe a network.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 

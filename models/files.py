@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from models.backends import BACKENDS
 from models.encoder import MALFORMED, AnyEncoder, EncoderError, is_out_of_memory
+from models.precision import forbid_shortcuts
 
 FORMAT_VERSION = 1
 
@@ -43,6 +44,7 @@ def encoder_digest(encoder: AnyEncoder) -> str:
 
 def load_encoder(source: str | Path | bytes, device: torch.device | str = "cpu") -> Any:
     """Read an encoder of any backend from a path, or from a file's bytes."""
+    forbid_shortcuts()
     content = source if isinstance(source, bytes) else Path(source).read_bytes()
     if (device := torch.device(device)).type == "cpu":
         return _read(content, device)

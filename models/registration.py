@@ -39,10 +39,11 @@ def prepare_encoder(
     size: int | None = None,
     pooling: str | None = None,
     adapter: Path | None = None,
+    **others: Any,
 ) -> PreparedEncoder:
     """Read an encoder file, ONNX, a model's folder or `hf:ORG/MODEL`. Raises EncoderError."""
     settings: dict[str, Any] = {"mean": mean, "std": std, "terms": terms, "size": size}
-    settings |= {"pooling": pooling, "adapter": adapter and load_adapter(adapter)}
+    settings |= {"pooling": pooling, "adapter": adapter and load_adapter(adapter), **others}
     if _is_onnx(path):
         return _prepare_onnx(Path(path), output, shape, settings)
     if output is not None or shape is not None:

@@ -16,6 +16,7 @@ _TAKERS = {
     "std": "image encoders",
     "size": "image models of transformers; an ONNX file takes --shape",
     "pooling": "models of transformers, and ONNX files that onnxruntime runs",
+    "precision": "image models of transformers",
     "adapter": "image models of transformers",
 }
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +12,9 @@ from torch import Tensor
 
 from models.encoder import EncoderError
 from models.image.front import Front, resize_matrix
+from reaas.schemas.encoders import Precision
 
+_FULL_BLOCKS = {"cpu": 32, "cuda": 512}  # the most images; a lone draw takes as long as all
 _front = lru_cache(maxsize=64)(Front)
 
 
@@ -24,6 +26,7 @@ class PixelEncoder(ABC):
     mean: Sequence[float]
     std: Sequence[float]
     device: torch.device
+    precision: Precision = "float32"  # of draws and views
 
     @property
     @abstractmethod
@@ -52,8 +55,6 @@ class PixelEncoder(ABC):
         object.__setattr__(self, "std", _for_each_channel("std", self.std, shape[0]))
         if min(self.std) <= 0:
             raise EncoderError("std must be positive")
-        if self.device.type == "cuda":
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
     def front(self, shape: Sequence[int]) -> Front:
         """The front layer for images of this (channels, height, width)."""
@@ -74,7 +75,7 @@ class PixelEncoder(ABC):
         return resize_matrix
 
     def normalised(self, images: Tensor) -> Tensor:
-        mean, std = (images.new_tensor(it)[:, None, None] for it in (self.mean, self.std))
+        mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
         return (images - mean) / std
 
     def features(self, pixels: np.ndarray | Sequence[np.ndarray]) -> np.ndarray:
@@ -98,7 +99,23 @@ class PixelEncoder(ABC):
 
     def noisy_features(self, images: Tensor, sigma: float) -> Tensor:
         """The features of NCHW pixels at the network's size, which carry noise of `sigma`."""
+        return self._in_full_blocks(partial(self._noisy_block, sigma=sigma), images)
+
+    def _noisy_block(self, images: Tensor, sigma: float) -> Tensor:
         return self.forward(self.normalised(images))
+
+    @property
+    def full_block_size(self) -> int:
+        return min(self.block_size, _FULL_BLOCKS.get(self.device.type, 1))
+
+    def _in_full_blocks(self, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        """A network rounds differently for each shape and layout, so it only ever sees one."""
+        rows = []
+        for block in images.split(self.full_block_size):
+            padded = block.new_zeros(self.full_block_size, *self.input_shape)
+            padded[: len(block)] = block
+            rows.append(network(padded)[: len(block)])
+        return torch.cat(rows)
 
 
 def _for_each_channel(name: str, values: Sequence[float], channels: int) -> tuple[float, ...]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from kinds.facts import EncoderFacts
 from models.encoder import MALFORMED, EncoderError
-from models.image.draws import draw_features, rescaled
 from models.image.pixels import PixelEncoder
 from models.pretrained.runtime import RuntimeEncoder
 from models.pretrained.sentences import SentenceEncoder
@@ -53,13 +52,14 @@ def _image_facts(
     channels, height, width = encoder.input_shape
     random, count = np.random.default_rng(0), min(max(encoder.block_size, 2), 4)
     pixels = random.random((count, height, width, channels))
-    images, _ = rescaled(encoder, pixels)
-    draw = partial(draw_features, encoder, images, [1] * count, 0.25, random)
+    images = encoder.rescaling_of(pixels).forward(pixels)
+    block = images[:1].expand(encoder.full_block_size, -1, -1, -1)
+    draw = partial(encoder.noisy_features, block, 0.25)
     with _running():
         _check_features(partial(encoder.features, pixels[:2]))
         draw()
-        work = {"features": partial(encoder.features, pixels), "samples": draw}
-        costs = {kind: _seconds(run) / count for kind, run in work.items()}
+        costs = {"features": _seconds(partial(encoder.features, pixels)) / count}
+        costs["samples"] = _seconds(draw) / len(block)
     return EncoderFacts(
         dimension=encoder.dimension,
         methods=[],
@@ -67,6 +67,7 @@ def _image_facts(
         costs=costs,
         input_shape=encoder.input_shape,
         noise=noise,
+        precision=encoder.precision,
         warnings=warnings or [],
     )
 

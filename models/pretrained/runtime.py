@@ -23,6 +23,7 @@ class RuntimeEncoder(PixelEncoder):
 
     backend: ClassVar[str] = "onnxruntime"
     block_size: ClassVar[int] = 8
+    full_block_size: ClassVar[int] = 1
 
     network: bytes  # ONNX, with one input and one output
     shape: Sequence[int]

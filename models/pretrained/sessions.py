@@ -37,7 +37,7 @@ def open_session(network: bytes, threads: int, gpu: int | None = None) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers: list[Any] = ["CPUExecutionProvider"]
     if gpu is not None and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu, "use_tf32": 0}))
     return onnxruntime.InferenceSession(network, options, providers, enable_fallback=False)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,19 @@ from torch import Tensor, nn
 from models.encoder import EncoderError, prefixed, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
+from models.precision import bfloat16_on
 from models.pretrained.adapter import Adapter
 from models.pretrained.denoiser import Denoiser
 from models.pretrained.pooling import as_tokens, check_pooling, pool
-from models.pretrained.precision import has_bfloat16
 from models.pretrained.published import Published, read_json
+from reaas.schemas.encoders import Precision
 
 MAX_SIZE = 1024
 _SETTINGS = ("size", "pooling", "mean", "std")
+# A file names these only where they differ, so that an encoder without them keeps its digest.
+_LATER_SETTINGS: dict[str, Any] = {"precision": "bfloat16"}
 # Pixels that go through the network at once. More would leave a processor's cache.
-_BLOCK_PIXELS = {"cpu": 16 * 112**2, "cuda": 128 * 224**2}
+_BLOCK_PIXELS = {"cpu": 8 * 112**2, "cuda": 128 * 224**2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class VisionEncoder(PixelEncoder):
     mean: Sequence[float]
     std: Sequence[float]
     adapter: Adapter | None = None
+    precision: Precision = "bfloat16"
     terms: str = ""
     provenance: dict[str, Any] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
@@ -44,6 +48,8 @@ class VisionEncoder(PixelEncoder):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_pooling(self.pooling)
+        if self.precision not in get_args(Precision):
+            raise EncoderError(f"--precision is float32 or bfloat16, not {self.precision!r}")
         if self.size > MAX_SIZE:
             raise EncoderError(f"--size must be at most {MAX_SIZE}, not {self.size}")
         if self.adapter and self.adapter.size != self.size:
@@ -73,16 +79,17 @@ class VisionEncoder(PixelEncoder):
         """Without an adapter, a draw with next to no noise gives the served features."""
         return sharp_resize_matrix if self.adapter else resize_matrix
 
-    def noisy_features(self, images: Tensor, sigma: float) -> Tensor:
+    def _noisy_block(self, images: Tensor, sigma: float) -> Tensor:
         denoiser, network = self._drawing_networks
-        images = images.to(next(network.parameters()).dtype)
-        if denoiser is not None:
-            images = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
-        return pool(self.pooling, tokens_of(network, self.normalised(images)).float())
+        images = images.to(getattr(torch, self.precision))
+        with bfloat16_on(self.device):
+            if denoiser is not None:
+                images = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
+            return pool(self.pooling, tokens_of(network, self.normalised(images)).float())
 
     @cached_property
     def _drawing_networks(self) -> tuple[Denoiser | None, nn.Module]:
-        dtype = torch.bfloat16 if has_bfloat16(self.device) else torch.float32
+        dtype = getattr(torch, self.precision)
         network, denoiser = self.published.network(self.device), None
         if self.adapter:
             self.adapter.merge_into(network)
@@ -93,6 +100,9 @@ class VisionEncoder(PixelEncoder):
         tensors = prefixed("network/", self.published.weights)
         tensors |= prefixed("adapter/", self.adapter.tensors if self.adapter else {})
         header = {name: getattr(self, name) for name in ("backend", *_SETTINGS)}
+        for name, usual in _LATER_SETTINGS.items():
+            if getattr(self, name) != usual:
+                header[name] = getattr(self, name)
         adapter = self.adapter.header() if self.adapter else None
         return tensors, header | {"config": self.published.config, "adapter": adapter}
 
@@ -104,6 +114,7 @@ class VisionEncoder(PixelEncoder):
         return cls(
             Published(header["config"], tensors_under("network/", tensors)),
             **{name: header[name] for name in (*_SETTINGS, "terms", "provenance")},
+            **{name: header[name] for name in _LATER_SETTINGS if name in header},
             adapter=adapter and Adapter.of(tensors_under("adapter/", tensors), adapter),
             device=device,
         )

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -55,18 +55,21 @@ def add(
     adapter: Annotated[
         Path | None, typer.Option(metavar="FILE", help="From `reaas-server adapt`.")
     ] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="Of draws and views: bfloat16 (the default) or float32.")
+    ] = None,
     account: Accounts = None,
 ) -> None:
     """Register an encoder: find out what it can certify, and what that costs."""
     means, stds = parse_numbers("--mean", mean, float), parse_numbers("--std", std, float)
     sides = parse_numbers("--shape", shape, int)
+    settings: dict[str, Any] = {"size": size, "pooling": pooling, "adapter": adapter}
+    settings |= {"precision": precision}
 
     def prepare() -> "PreparedEncoder":
         from models.registration import prepare_encoder
 
-        return prepare_encoder(
-            source, means, stds, output, sides, terms, size=size, pooling=pooling, adapter=adapter
-        )
+        return prepare_encoder(source, means, stds, output, sides, terms, **settings)
 
     _register(name, prepare, account or [])
 

@@ -62,11 +62,9 @@ def test_adapting_brings_noisy_features_nearer_the_clean_ones(kind, tmp_path, a_
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 @torch.no_grad()
-def test_a_merged_adapter_computes_what_was_trained_draw_by_draw(
-    kind, bfloat16, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(vision, "has_bfloat16", lambda _: bfloat16)
+def test_a_merged_adapter_computes_what_was_trained_draw_by_draw(kind, bfloat16, tmp_path):
     encoder, noisy = open_source(image_folder(tmp_path, kind)), torch.rand(4, 3, SIZE, SIZE)
+    encoder = replace(encoder, precision="bfloat16" if bfloat16 else "float32")
     student = Student(encoder.network, 3)
     for up in student.up.values():
         up.normal_(0, 0.1)

@@ -1,10 +1,12 @@
 """What a client may know of an encoder."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from reaas.errors import USELESS_RADII
+
+Precision = Literal["float32", "bfloat16"]
 
 
 class Encoder(BaseModel):
@@ -30,6 +32,9 @@ class Encoder(BaseModel):
     terms: str | None
     noise: tuple[float, float] | None = Field(
         None, description="The least and the greatest `sigma` that it was adapted for."
+    )
+    precision: Precision = Field(
+        "float32", description="Of its draws and views, on every worker. float32 may be wider."
     )
     warnings: list[str] = Field([], description="What to know before paying for it.")
 

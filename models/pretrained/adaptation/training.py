@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from models.image.pretrain.images import Images
+from models.precision import has_bfloat16
 from models.pretrained.adaptation.student import Student
 from models.pretrained.adaptation.views import Views
 from models.pretrained.adapter import Adapter
 from models.pretrained.pooling import pool
-from models.pretrained.precision import has_bfloat16
 from models.pretrained.vision import VisionEncoder, tokens_of
 from models.training import Run, TrainingCheckpoint
 from reaas.certification.heads.fitting import rate_share

@@ -1,0 +1,84 @@
+"""One digest is one classifier: whatever the worker's processor, and whatever shares a batch."""
+
+from dataclasses import asdict
+
+import onnxruntime
+import pytest
+import torch
+
+from kinds.facts import EncoderFacts
+from models import precision
+from models.encoder import EncoderError
+from models.files import load_encoder
+from models.pretrained.sessions import open_session
+from models.registration import prepare_encoder
+from models.sources import open_source, with_settings
+from tests.models.onnx_files import OnnxMaker
+from tests.pretrained.folders import SIZE, image_folder, text_folder
+from tests.support.tiny import save_tiny_encoder
+
+
+def noisy_images(count):
+    return torch.rand(count, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0)).double()
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "resnet"])
+def test_a_worker_without_bfloat16_instructions_rounds_as_one_with_them(
+    kind, tmp_path, monkeypatch
+):
+    content, images = prepare_encoder(image_folder(tmp_path, kind)).content, noisy_images(64)
+    drawn = {}
+    for has_them in (True, False):
+        monkeypatch.setattr(precision, "has_bfloat16", lambda _, answer=has_them: answer)
+        drawn[has_them] = load_encoder(content).noisy_features(images, 0.3)
+    wide = with_settings(load_encoder(content), precision="float32").noisy_features(images, 0.3)
+    between_workers, between_precisions = drawn[True] - drawn[False], drawn[True] - wide
+    assert between_workers.mean(dim=0).norm() < between_precisions.mean(dim=0).norm() / 2
+
+
+def test_another_precision_is_another_digest(tmp_path):
+    folder = image_folder(tmp_path)
+    usual, narrow, wide = (
+        prepare_encoder(folder, precision=name) for name in (None, "bfloat16", "float32")
+    )
+    assert usual.digest == narrow.digest != wide.digest
+    for prepared, name in (usual, "bfloat16"), (wide, "float32"):
+        assert prepared.facts.precision == load_encoder(prepared.content).precision == name
+    with pytest.raises(EncoderError, match="--precision is float32 or bfloat16"):
+        prepare_encoder(folder, precision="int8")
+
+
+def test_facts_that_were_stored_without_a_precision_get_their_encoder_s(tmp_path):
+    (maker := OnnxMaker(1, 4, 4)).Erf("x")
+    sources = [image_folder(tmp_path / "images"), text_folder(tmp_path / "texts")]
+    sources += [save_tiny_encoder(tmp_path / "graph"), maker.save(tmp_path / "a.onnx")]
+    found = []
+    for source in sources:
+        stored = asdict(prepare_encoder(source).facts)
+        found.append((stored.pop("precision"), EncoderFacts.from_json(stored).precision))
+    assert found == [("bfloat16", "bfloat16"), *[("float32", "float32")] * 3]
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", ["dinov2", "resnet"])
+def test_a_draw_has_the_same_bits_in_any_batch_and_place(kind, name, tmp_path):
+    encoder = with_settings(open_source(image_folder(tmp_path, kind)), precision=name)
+    images = noisy_images(45)
+    together = encoder.noisy_features(images, 0.3)
+    for part in slice(0, 1), slice(3, 10), slice(30, 45):
+        assert torch.equal(encoder.noisy_features(images[part], 0.3), together[part])
+    other_layout = images.contiguous(memory_format=torch.channels_last)
+    assert torch.equal(encoder.noisy_features(other_layout, 0.3), together)
+
+
+def test_loading_a_text_encoder_turns_tf32_off(tmp_path):
+    content = prepare_encoder(text_folder(tmp_path)).content
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+    load_encoder(content)
+    assert not torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32
+
+
+def test_onnxruntime_is_told_to_use_no_tf32(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *arguments, **_: arguments[2])
+    assert open_session(b"", 1, gpu=0)[0][1]["use_tf32"] == 0
