@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -187,7 +188,11 @@ signing_keys = Table(
     required("public_key", Text),
     Column("private_key", LargeBinary),  # only the newest has one
     required("created_at", Moment),
+    Column("revoked_at", Moment),
 )
+
+# One row, made by its migration. Hosted predictions derive their noise from it.
+noise_secret = Table("noise_secret", metadata, required("secret", LargeBinary))
 
 # What an active job has paid for, of the things that it pays for once. See `db.queue.charges`.
 charges = Table(
@@ -329,6 +334,7 @@ chunks = Table(
     Column("lease", Text),
     Column("worker", Text),
     Column("lease_expires_at", Moment),
+    required("loading", Boolean, server_default=false()),  # its encoder: no input has been touched
     Index("job_chunks", "job_id"),
     partial_index("waiting_chunks", "queue", "account_id", "bulk", "id", where="lease IS NULL"),
     partial_index("leased_chunks", "lease_expires_at", where="lease IS NOT NULL"),

@@ -40,6 +40,8 @@ class ChunkRequest:
     fetch: Callable[[Sequence[int]], list[tuple[str, RawInput]]] | None = None
     # For predictions: the job's `reaas.certification.heads.Head`.
     head: Any = None
+    # For predictions: the service's secret, which their noise follows from. It is never shown.
+    secret: bytes = field(default=b"", repr=False)
 
     def part(self, span: slice) -> "ChunkRequest":
         inputs, indices, arguments = self.inputs[span], self.indices[span], self.arguments[span]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from db.catalog.classifiers import read_noise_secret
 from db.database import Database
 from db.queue import jobs
 from db.queue.leases import Claim
@@ -32,6 +33,7 @@ def answer(
     with database.reading() as connection:
         ids, inputs = uploads.read_range(connection, upload_id, span.start, span.stop)
         options = jobs.all_options(connection, job)
+        secret = read_noise_secret(connection) if job.classifier_id else b""
     if len(ids) < len(span) or options is None:  # the job ended, and its inputs are being removed
         raise LeaseLost
     entries: list[dict[str, Any]] = [{"id": name} for name in ids]
@@ -56,6 +58,7 @@ def answer(
         checkpoint=checkpoint,
         fetch=fetch,
         head=job.classifier_id and load_head(job.classifier_id),
+        secret=secret,
     )
     runner_of(job.kind, job.modality)  # its first import is not the job's work
     started = clock()

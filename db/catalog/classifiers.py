@@ -25,7 +25,7 @@ from db.database import Database, new_id, now
 from db.errors import Refusal, invalid, not_found
 from db.rows import EncoderRow, TypedRow
 from db.storage.encoder_files import StoredFile, keep_file, loosen, stage_file
-from db.tables import classifiers, encoder_files, jobs
+from db.tables import classifiers, encoder_files, jobs, noise_secret
 from kinds.heads import HeadFacts, examine_head
 from kinds.predictions import hosted_certifier
 from reaas.schemas import Classifier, Limits
@@ -114,6 +114,11 @@ def encoder_of(connection: Connection, account: str, head: HeadFacts, field: str
             return encoder
     message = f"the head was trained on encoder {head.encoder_digest}, which is not served"
     raise invalid(field, message)
+
+
+def read_noise_secret(connection: Connection) -> bytes:
+    """For runners alone: with it and the weights, one could search for a false certificate."""
+    return connection.execute(select(noise_secret)).scalar_one()
 
 
 def hold_classifier(connection: Connection, account_id: int, classifier_id: str) -> None:

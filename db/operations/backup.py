@@ -31,7 +31,7 @@ from reaas.errors import ReaasError
 
 # Blobs are copied through their store, which may not be the table.
 _STORES = (tables.blobs, tables.objects, tables.bucket_folder)
-_LEFT_OUT = (tables.workers, tables.admin_sessions, loose_files, *_STORES)
+_LEFT_OUT = (tables.workers, tables.admin_sessions, tables.noise_secret, loose_files, *_STORES)
 _KEPT = [table for table in tables.metadata.sorted_tables if table not in _LEFT_OUT]
 ROWS_A_STEP, LARGE_ROWS_A_STEP = 1000, 8
 

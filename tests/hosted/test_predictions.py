@@ -16,8 +16,11 @@ from joserfc.jwk import KeySet
 from PIL import ExifTags, Image
 
 from db.catalog import signing
+from db.catalog.classifiers import read_noise_secret
 from db.customers import accounts
+from db.operations.backup import back_up
 from db.queue import leases
+from models.runners import run_chunk
 from reaas.bounds import Graph, Linear
 from tests.client.files import encoded
 from tests.hosted.conftest import embedded_only
@@ -230,3 +233,23 @@ def test_a_request_that_cannot_be_answered_names_its_field_and_costs_nothing(mak
         done, rows = predict(service, http, name, inputs=[{"image": "AAAA"}, {"image": "!"}])
         assert done["status"] == "failed" and rows[0]["error"] != rows[1]["error"]
     assert quota(http)["used"] == 0
+
+
+def test_only_a_predictions_runner_is_told_the_secret_and_nothing_shows_it(
+    service, alice, monkeypatch, capsys, tmp_path
+):
+    def run_and_note(kind, encoder, request):
+        requests[kind] = request
+        return run_chunk(kind, encoder, request)
+
+    requests, secret = {}, service.change(read_noise_secret)
+    monkeypatch.setattr("tasks.answers.run_chunk", run_and_note)
+    host(alice, "pets", head_file(service))
+    submit(alice, inputs=inputs(1))
+    answer = predict(service, alice, "pets", inputs=inputs(1))
+    assert (requests["predictions"].secret, requests["features"].secret) == (secret, b"")
+    back_up(service.database, tmp_path / "backup")
+    shown = repr([requests, answer, service.rows("SELECT * FROM jobs"), capsys.readouterr()])
+    spellings = secret.hex(), urlsafe_b64encode(secret).decode()[:40], repr(secret)[2:-1]
+    assert not [spelling for spelling in spellings if spelling in shown]
+    assert secret not in (tmp_path / "backup").read_bytes()

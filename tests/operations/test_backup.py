@@ -33,7 +33,7 @@ def contents(service):
         return {
             table.name: sorted(connection.execute(select(table)).all(), key=repr)
             for table in tables.metadata.sorted_tables
-            if table is not tables.bucket_folder
+            if table not in (tables.bucket_folder, tables.noise_secret)
         }
 
 

@@ -13,7 +13,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
 from db import schema, tables
-from db.catalog import encoders
+from db.catalog import encoders, signing
+from db.catalog.classifiers import read_noise_secret
 from db.customers import accounts
 from db.database import Database, now
 from db.operations.actions import Actions
@@ -122,3 +123,28 @@ def test_a_file_of_the_first_schema_is_cut_into_pieces(new_database):
     schema.migrate(database)
     with database.reading() as connection:
         assert encoders.read_encoder_file(connection, "d") == content
+
+
+@pytest.mark.parametrize("revision", ["0001", "0006"])
+def test_each_upgraded_database_gets_its_own_secret_once(new_database, revision):
+    found = []
+    for database in (new_database(), new_database("other")):
+        with database.writing() as connection:
+            command.upgrade(schema.alembic_config(connection), revision)
+            accounts.ensure_account(connection, "alice")
+        for _ in range(2):
+            schema.migrate(database)
+            with database.reading() as connection:
+                found.append(read_noise_secret(connection))
+    assert found[0] == found[1] != found[2] == found[3] and len(found[0]) == 32
+
+
+def test_a_signing_key_of_the_sixth_schema_signs_on(new_database):
+    database = new_database()
+    with database.writing() as connection:
+        command.upgrade(schema.alembic_config(connection), "0006")
+        key = {"number": 1, "id": "old", "public_key": "x", "private_key": bytes(32)}
+        connection.execute(tables.signing_keys.insert(), key | {"created_at": now()})
+    schema.migrate(database)
+    assert signing.current_signer(database).key_id == "old"
+    assert [key.kid for key in signing.key_set(database).keys] == ["old"]
