@@ -9,6 +9,23 @@ from reaas.schemas.encoders import Precision
 
 SECONDS_A_VALUE = 2e-8  # to decode and rescale an image
 CHARACTERS_A_WORD, WORDS_A_COST = 5, 250
+# Terms that state no limit on an encoder's use. They are matched whole: a word more may forbid.
+OPEN_TERMS = {
+    "Apache 2.0",
+    "Apache-2.0",
+    "BSD-3-Clause",
+    "CC0-1.0",
+    "MIT",
+    "Apache 2.0 (DINOv2-small, by Meta)",
+    "Apache 2.0 (DINOv2-small, by Meta); its adapter was trained on Caltech-101",
+    "Apache 2.0 (all-MiniLM-L6-v2, by sentence-transformers)",
+    "Trained on SST-2 (Socher et al., 2013), with the synonym table of Jia et al. (2019). "
+    "Both keep their authors' terms.",
+}
+
+
+def restricts_use(terms: str | None) -> bool:
+    return bool(terms) and terms not in OPEN_TERMS
 
 
 @dataclass(frozen=True)

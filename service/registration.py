@@ -10,6 +10,7 @@ from db.database import Database
 from db.rows import EncoderRow
 from db.storage.encoder_files import stage_file
 from kinds.facts import EncoderFacts
+from models import bundled
 from models.encoder import EXAMINATION, EncoderError
 
 if TYPE_CHECKING:
@@ -51,13 +52,11 @@ def outdated_encoders(database: Database) -> list[EncoderRow]:
 
 def unregistered_bundles(database: Database) -> list[tuple[str, Path, str]]:
     """The name, path and SHA-256 of each bundled file that this database has never seen."""
-    from models.bundled import bundled_encoders
-
     with database.reading() as connection:
         known = encoders.known_bundles(connection)
     files = [
         (name, path, hashlib.sha256(path.read_bytes()).hexdigest())
-        for name, path in bundled_encoders()
+        for name, path in bundled.bundled_encoders()
     ]
     return [file for file in files if file[2] not in known]
 
@@ -73,6 +72,7 @@ def register_bundles(database: Database) -> list[str]:
             encoders.add_encoder(
                 connection, name, prepared.digest, prepared.content, prepared.facts, prepared.terms
             )
-            encoders.mark_bundled(connection, name, bundle_digest)
+            rank = encoders.LAST_RESORT if name in bundled.LAST_RESORTS else encoders.BUNDLED
+            encoders.mark_bundled(connection, name, bundle_digest, rank)
         registered.append(name)
     return registered

@@ -14,11 +14,11 @@ from db.rows import EncoderRow
 from db.statements import Statement
 from db.storage.encoder_files import StoredFile, find_file, keep_file, read_file
 from db.tables import encoders
-from kinds.facts import EncoderFacts
+from kinds.facts import EncoderFacts, restricts_use
 from reaas.schemas import Encoder
 
-# An encoder that the operator chose as the default ranks above both.
-ADDED, BUNDLED = 0, 1
+# An encoder that the operator chose as the default ranks above these.
+LAST_RESORT, ADDED, BUNDLED = -1, 0, 1
 
 _IN_SERVICE = encoders.c.retired_at.is_(None)
 _SERVED = select(encoders).where(_IN_SERVICE)
@@ -76,6 +76,7 @@ def describe(encoder: EncoderRow, missing: Collection[str] = ()) -> Encoder:
         digest=encoder.digest,
         modality=encoder.modality,
         terms=encoder.terms,
+        restricted=restricts_use(encoder.terms),
         default=encoder.is_default,
         kinds=facts.kinds,
         verifiers=facts.verifiers,
@@ -162,8 +163,10 @@ def make_way_for_bundle(connection: Connection, name: str, digest: str) -> None:
         _update(connection, name, name=f"{name}-{old.digest[-8:]}", precedence=precedence)
 
 
-def mark_bundled(connection: Connection, name: str, bundle_digest: str) -> None:
-    precedence = case((encoders.c.precedence == ADDED, BUNDLED), else_=encoders.c.precedence)
+def mark_bundled(
+    connection: Connection, name: str, bundle_digest: str, rank: int = BUNDLED
+) -> None:
+    precedence = case((encoders.c.precedence == ADDED, rank), else_=encoders.c.precedence)
     _update(connection, name, bundle_digest=bundle_digest, precedence=precedence)
 
 

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 # The first of a modality is its default. New weights always get a new name.
-NAMES = ("lipschitz-v1", "pca", "moco-spectral", "sst2-pooled")
+NAMES = ("lipschitz-v1", "pca", "moco-spectral", "sst2-pooled", "cosine")
+# These rank below a provider's own encoders, so an upgrade that brings one changes no default.
+LAST_RESORTS = ("cosine",)
 
 
 def bundled_encoders() -> list[tuple[str, Path]]:

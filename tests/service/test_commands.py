@@ -12,6 +12,7 @@ import pytest
 
 from db.catalog import encoders
 from db.operations.admin_log import read_log
+from models.bundled import bundled_encoders
 from service import cli
 from service.commands.database import transaction
 from service.embedded import embedded_service
@@ -141,6 +142,20 @@ def test_bundles_register_once_and_a_new_version_keeps_the_old(service, tmp_path
     assert dict(served())[f"bundled-{old[-8:]}"] == old
     service.change(encoders.retire_encoder, "bundled")
     assert register_bundles(service.database) == []
+
+
+def test_an_upgrade_brings_cosine_and_keeps_the_providers_own_default(service, monkeypatch):
+    def listed():
+        encoders = service.http("alice").get("/v1/encoders").json()["data"]
+        return [(one["name"], one["default"], one["restricted"]) for one in encoders]
+
+    files, own = dict(bundled_encoders()), listed()
+    monkeypatch.setattr("models.bundled.bundled_encoders", lambda: [("cosine", files["cosine"])])
+    assert register_bundles(service.database) == ["cosine"]
+    assert listed() == [*own, ("cosine", False, False)]
+    monkeypatch.setattr("models.bundled.bundled_encoders", lambda: [("pca", files["pca"])])
+    register_bundles(service.database)
+    assert ("pca", True, True) in listed()
 
 
 def test_only_a_pool_child_needs_torch_and_help_needs_no_libraries():

@@ -30,6 +30,9 @@ class Encoder(BaseModel):
         examples=[{"features": 0.0004, "f2iperturb/crown": 1.2}],
     )
     terms: str | None
+    restricted: bool = Field(
+        False, description="Whether `terms` limit its use: any but a known open licence do."
+    )
     noise: tuple[float, float] | None = Field(
         None, description="The least and the greatest `sigma` that it was adapted for."
     )
