@@ -16,6 +16,7 @@ RUNNERS = {
     ("features", "image"): "models.image.runners:run_features",
     ("f2iperturb", "image"): "models.image.runners:run_f2iperturb",
     ("samples", "image"): "models.image.runners:run_samples",
+    ("keyed_samples", "image"): "models.image.runners:run_keyed_samples",  # no job has this kind
     ("verifications", "image"): "models.image.rvcl.runner:run_verifications",
     ("predictions", "image"): "models.hosting.runner:run_predictions",
     ("predictions", "text"): "models.hosting.runner:run_predictions",

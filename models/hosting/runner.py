@@ -11,6 +11,7 @@ from models.hosting.session import WorkerSession
 from models.runners import ChunkRequest, ChunkResult
 from reaas import schemas
 from reaas.certification.heads import Head, load_head
+from reaas.certification.keyed import derived_key
 from reaas.certification.methods import CERTIFIER_NAMES, certifier_of
 from reaas.certification.methods.options import CertifyOptions
 from reaas.data import Dataset, RawInput
@@ -32,6 +33,9 @@ def load_hosted_head(content: bytes) -> Head:
 
 def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     head, described = request.head, schemas.Encoder(**request.options["encoder"])
+    request = replace(request, secret=derived_key(request.secret, head.certifier, described.digest))
+    if head.certifier == "smoothing":
+        head = replace(head, settings=head.settings | {"noise_key": request.secret})
     options = CertifyOptions(**request.options["asked"])
     certifier = certifier_of(head.certifier)(described, options, head.certifier)
     certifier.adopt(head)

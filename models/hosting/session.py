@@ -1,5 +1,6 @@
 """What a certifier takes for the service, inside a worker: the runners, with no HTTP between."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,7 @@ class WorkerSession(Session):
     def __init__(self, encoder: AnyEncoder, request: ChunkRequest, default_method: str) -> None:
         self.progress, self.journal = _Checkpoints(request.checkpoint), Journal(None)
         self._encoder, self._request, self._default_method = encoder, request, default_method
+        self._drawn = Counter[str]()  # by an input's id
 
     def discard_jobs(self, kind: str = "samples") -> None:
         """Nothing is stored."""
@@ -59,8 +61,19 @@ class WorkerSession(Session):
                 options=fields | {"method": fields.get("method") or self._default_method},
                 arguments=[] if arguments is None else [arguments[i] for i in wanted],
             )
+            if kind == "samples":
+                kind, request = "keyed_samples", self._next_draws(request, dataset.ids)
             results.insert(wanted, self._results(kind, request))
         return results
+
+    def _next_draws(self, request: ChunkRequest, ids: Sequence[str]) -> ChunkRequest:
+        """Each input's stream goes on from where its last round ended."""
+        numbers = []
+        for position, count in zip(request.indices, request.arguments, strict=True):
+            start = self._drawn[ids[position]]
+            self._drawn[ids[position]] += count
+            numbers.append(range(start, start + count))
+        return replace(request, arguments=numbers)
 
     def _results(self, kind: str, request: ChunkRequest) -> Results:
         request.checkpoint()
@@ -68,7 +81,7 @@ class WorkerSession(Session):
         errors = {i: error for i, error in enumerate(found.errors) if error is not None}
         values = [{} if i in errors else it for i, it in enumerate(found.values)]
         part = Results([""] * len(values), values, errors)
-        if found.features is not None and kind == "samples":
+        if found.features is not None and kind == "keyed_samples":
             counts = [it.get("draws", 0) for it in values]
             own = np.split(found.features, np.cumsum(counts)[:-1])
             part.samples = [rows if len(rows) else None for rows in own]

@@ -1,12 +1,13 @@
 """Features, noisy draws and F2IPerturb on images. A bad input fails alone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 
-from models.image.draws import draw_features, rescaled
+from models.image.draws import draw_features, keyed_draws, rescaled
 from models.image.encoder import ImageEncoder
 from models.image.f2iperturb import Queries, attack_radii, f2iperturb
 from models.image.front import check_sides
@@ -36,14 +37,35 @@ def run_features(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
 
 
 def run_samples(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
+    """Fresh entropy for every chunk: whoever could predict the noise could defeat it."""
+    random, counts = np.random.default_rng(), request.arguments
+    return _samples(encoder, request, counts, lambda position, _: repeat(random, counts[position]))
+
+
+def run_keyed_samples(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
+    """For hosted heads alone. An input's argument is a range of the draws of its one stream."""
+    sigma, numbers = request.options["sigma"], request.arguments
+
+    def sources(position: int, pixels: np.ndarray) -> Iterator[np.random.Generator]:
+        return keyed_draws(request.secret, pixels, sigma, numbers[position])
+
+    return _samples(encoder, request, [*map(len, numbers)], sources)
+
+
+def _samples(
+    encoder: PixelEncoder,
+    request: ChunkRequest,
+    all_counts: Sequence[int],
+    sources: Callable[[int, np.ndarray], Iterator[np.random.Generator]],
+) -> ChunkResult:
     result, sigma = ChunkResult.blank(len(request.inputs)), request.options["sigma"]
-    # Fresh entropy for every chunk: whoever could predict the noise could defeat it.
-    random, drawn = np.random.default_rng(), {}
+    drawn = {}
     for positions, pixels in same_sized_images(request, result):
         for start in range(0, len(positions), _RESCALED_AT_ONCE):
             block = slice(start, start + _RESCALED_AT_ONCE)
             images, scale = rescaled(encoder, pixels[block])
-            counts = [request.arguments[position] for position in positions[block]]
+            counts = [all_counts[position] for position in positions[block]]
+            random = chain.from_iterable(map(sources, positions[block], pixels[block]))
             rows = draw_features(encoder, images, counts, sigma, random, request.checkpoint)
             sides = {"width": pixels.shape[2], "height": pixels.shape[1]}
             for position, own in zip(

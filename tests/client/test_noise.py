@@ -109,13 +109,8 @@ def test_a_wrong_stopping_rule_would_be_caught(client, tmp_path, monkeypatch):
         return binom.sf(np.floor(wins) - 1, np.floor(wins) + np.floor(losses), share) <= self.alpha
 
     monkeypatch.setattr(sequential.SequentialTest, "proves", fixed_sample_test)
-    monkeypatch.setattr(sequential.SequentialTest, "lower_bound", _quick_bound)
-    # This rule is false for 36% of images. Among 300, that would pass for sound in one run of 12.
+    # Among 300 images, this rule could pass for sound.
     assert false_radii(client, tmp_path, (4, 4, 3), count=900) > most_false(900)
-
-
-def _quick_bound(self, wins, losses):
-    return self.aim + 1e-6 if self.proves(self.aim, wins, losses) else 0.5
 
 
 def shades(count, seed, side=32):

@@ -1,8 +1,11 @@
 """Noisy draws, seen through an encoder whose features are its pixels."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from models import ImageEncoder
 from models.runners import ChunkRequest, run_chunk
@@ -47,3 +50,49 @@ def test_rows_follow_the_inputs_across_sizes_and_a_bad_input_has_none():
     )
     assert [values.get("draws") for values in result.values] == [2, 3, None, 1]
     assert "does not decode" in result.errors[2]
+
+
+GREY = np.random.default_rng(0).integers(0, 256, (4, 4), np.uint8)
+
+
+def keyed(inputs, numbers, secret=b"one", sigma=0.5):
+    request = ChunkRequest(inputs, range(len(inputs)), {"sigma": sigma}, numbers, secret=secret)
+    return run_chunk("keyed_samples", PIXELS, request).features * STD + MEAN
+
+
+def saved(pixels, kind):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, kind)
+    return file.getvalue()
+
+
+def test_a_picture_has_one_stream_however_it_is_stored():
+    colour = np.stack([GREY] * 3, axis=-1)
+    forms = [GREY, colour, colour / 255, np.float32(GREY / 255), saved(colour, "BMP")]
+    forms += [saved(it, "PNG") for it in (GREY, colour, 257 * GREY.astype(np.uint16))]
+    first, *others = np.split(keyed(forms, [range(5)] * len(forms)), len(forms))
+    assert all(np.array_equal(first, other) for other in others)
+
+
+def test_a_keyed_draw_depends_on_its_number_and_not_on_its_round_or_company():
+    whole = keyed([GREY], [range(9)])
+    np.testing.assert_array_equal(
+        keyed([255 - GREY, GREY], [range(2), range(4, 7)])[2:], whole[4:7]
+    )
+
+
+def test_keyed_noise_is_gaussian_and_new_for_each_draw_secret_sigma_picture_and_shape():
+    flat, numbers = np.zeros((4, 4, 3)), [range(1000)]
+    dotted = flat.copy()
+    dotted[3, 3, 2] = 1e-4
+    noises = [keyed([it], numbers) for it in (flat, dotted, flat.reshape(2, 8, 3))]
+    noises += [keyed([flat], numbers, secret=b"two"), keyed([flat], numbers, sigma=0.501)]
+    noises += [keyed([flat], [range(1, 1001)])]
+    assert np.std(noises) == pytest.approx(0.5, rel=0.01)
+    assert abs(np.corrcoef(np.hstack(noises).T) - np.eye(6 * 48)).max() < 0.2
+
+
+def test_samples_stay_fresh_though_the_worker_holds_the_secret():
+    request = ChunkRequest([GREY], [0], {"sigma": 0.5}, [3], secret=b"one")
+    first, second = (run_chunk("samples", PIXELS, request).features for _ in range(2))
+    assert (first != second).mean() > 0.9

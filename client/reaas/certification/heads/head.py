@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from reaas.bounds import Graph
+from reaas.bounds.rounding import Rounding
 from reaas.bounds.storage import build_graph, describe_graph
 from reaas.certification.heads.certifiers import CrownCertifier, MarginCertifier
 from reaas.certification.heads.smoothing import ABSTAIN, ProvenSmoothed, Smoothed, check_sampling
@@ -121,6 +122,10 @@ class Head:
             digest.update(tensors[name].numpy().data)
         return digest.hexdigest()
 
+    @cached_property
+    def rounding(self) -> Rounding:
+        return Rounding.of(self.graph, self.graph.lipschitz_constants())
+
     def save(self, path: str | Path, encoder_digest: str | None = None) -> None:
         self._check_encoder(encoder_digest)
         description, tensors = self._stored()
@@ -165,7 +170,10 @@ class Head:
     ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         if self.certifier == "smoothing":
             check_sampling(samples, alpha)
-            return partial(self._smoothed(seed).certify, samples=samples, alpha=alpha)
+            smoothed = self._smoothed(seed)
+            if key := self.settings.get("noise_key"):  # only a host sets it
+                return partial(smoothed.certify_keyed, key=key, samples=samples, alpha=alpha)
+            return partial(smoothed.certify, samples=samples, alpha=alpha)
         return self._deterministic_certifier
 
     @cached_property
@@ -174,8 +182,10 @@ class Head:
         return _DETERMINISTIC_CERTIFIERS[self.certifier](self.graph)
 
     def _smoothed(self, seed: int | None) -> Smoothed:
-        smoothed = ProvenSmoothed if self.settings.get("proven_votes") else Smoothed
-        return smoothed(self.graph, self.settings["sigma"], np.random.default_rng(seed))
+        sigma, random = self.settings["sigma"], np.random.default_rng(seed)
+        if self.settings.get("proven_votes"):
+            return ProvenSmoothed(self.graph, sigma, random, self.rounding)
+        return Smoothed(self.graph, sigma, random)
 
 
 def checked_features(features: ArrayLike) -> np.ndarray:

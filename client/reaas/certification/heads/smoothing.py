@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from reaas.bounds import Graph, Linear
 from reaas.bounds.rounding import Rounding
+from reaas.certification.keyed import digest_of_values, keyed_generator
 from reaas.errors import ReaasError
 
 ABSTAIN = -1
@@ -65,6 +66,17 @@ class Smoothed:
     def certify(self, features: Tensor, samples: int, alpha: float) -> tuple[Tensor, Tensor]:
         return certify_by_votes(partial(self._useful_votes, features), samples, self.sigma, alpha)
 
+    def certify_keyed(
+        self, features: Tensor, key: bytes, samples: int, alpha: float
+    ) -> tuple[Tensor, Tensor]:
+        """Each row has noise of its own, which follows from the key and the row alone."""
+        found = []
+        for row in features:
+            random = keyed_generator(key, self.sigma, digest_of_values(row.numpy()))
+            found.append(replace(self, random=random).certify(row[None], samples, alpha))
+        winners, radii = zip(*found, strict=True)
+        return torch.cat(winners), torch.cat(radii)
+
     def predict(self, features: Tensor, samples: int, alpha: float) -> Tensor:
         """Cohen's PREDICT: the leader, if a two-sided test tells it from the runner-up."""
         counts, classes = self.votes(features, samples).topk(2, dim=1)
@@ -102,19 +114,19 @@ class Smoothed:
         pilot = min(samples, _PILOT_SAMPLES)
         counts = self.votes(features, pilot)
         hopeful = counts.amax(dim=1) >= (pilot - 5 * math.sqrt(pilot)) / 2
-        counts[hopeful] += self.votes(features[hopeful], samples - pilot)
+        if hopeful.any():
+            counts[hopeful] += self.votes(features[hopeful], samples - pilot)
         return counts
 
 
+@dataclass(frozen=True)
 class ProvenSmoothed(Smoothed):
     """For a stranger's weights, which may be made so that float32 rounds the noise away.
 
     Votes are cast in float64, and one counts only if it wins by more than the proven error.
     """
 
-    @cached_property
-    def _rounding(self) -> Rounding:
-        return Rounding.of(self.graph, self.graph.lipschitz_constants())
+    rounding: Rounding
 
     def votes(self, features: Tensor, samples: int) -> Tensor:
         counts = torch.zeros(len(features), *self.graph.shapes[-1], dtype=torch.long)
@@ -123,11 +135,16 @@ class ProvenSmoothed(Smoothed):
             shape = (min(block, samples - done), features.shape[1])
             noise = torch.from_numpy(self.random.normal(0, self.sigma, shape))
             for row, count in zip(features, counts, strict=True):
-                logits, errors = self._rounding.at(row + noise)
-                top, classes = logits.topk(2, dim=1)
-                is_clear = top[:, 0] - top[:, 1] > 2 * errors
-                count += torch.bincount(classes[is_clear, 0], minlength=len(count))
+                winners = clear_winners(self.rounding, row + noise)
+                count += torch.bincount(winners[winners != ABSTAIN], minlength=len(count))
         return counts
+
+
+def clear_winners(rounding: Rounding, features: Tensor) -> Tensor:
+    """Each row's class, if it wins by more than float64's proven error."""
+    logits, errors = rounding.at(features)
+    top, classes = logits.topk(2, dim=1)
+    return classes[:, 0].where(top[:, 0] - top[:, 1] > 2 * errors, ABSTAIN)
 
 
 def clear_wins(logits: Tensor) -> Tensor:

@@ -92,8 +92,8 @@ class ByNoise(Certifier):
         return self._piloted(session, data).trained()
 
     def certify(self, session: Session, head: "Head", inputs: Dataset) -> Outcome:
+        from reaas.certification.methods.noise.ballot import Ballot
         from reaas.certification.methods.noise.rounds import Drawing
-        from reaas.certification.methods.noise.sequential import Ballot
         from reaas.certification.methods.noise.training import votes
 
         alpha, most = self.options.alpha, self._max_draws
@@ -108,8 +108,9 @@ class ByNoise(Certifier):
                 # Counting three channels is safe for a grey image too.
                 linf = radius / math.sqrt(3 * values["width"] * values["height"])
                 values.update(radius=radius, radius_linf=linf, draws=ballot.draws)
-                values.update(votes=int(ballot.votes[ballot.winner]))
-        predictions = [head.classes[it.winner] if it else None for it in ballots]
+                values.update(votes=ballot.wins)
+        winners = [ballot.winner if ballot else None for ballot in ballots]
+        predictions = [None if winner is None else head.classes[winner] for winner in winners]
         outcome = Outcome(self.threat, inputs, predictions, answers, alpha)
         return replace(outcome, columns=("draws", "votes"), stopped_at=self._radius)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.methods.noise.sequential import FIRST_ROUND, Ballot
+from reaas.certification.methods.noise.ballot import FIRST_ROUND, Ballot
 from reaas.data import Dataset
 from reaas.sdk.results import Results
 from reaas.sdk.session import Session

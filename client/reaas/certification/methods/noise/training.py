@@ -5,6 +5,7 @@ import torch
 
 from reaas import schemas
 from reaas.certification.heads import Head, load_head
+from reaas.certification.heads.smoothing import clear_winners
 from reaas.certification.methods.noise.fitting import STEADINESS, Draws, NoisyTask
 from reaas.certification.methods.noise.plan import PILOT_DRAWS, TrainingPlan
 from reaas.certification.methods.noise.rounds import Drawing
@@ -21,8 +22,8 @@ _LEAST_OF_STEADINESS = 1 / 3
 
 
 def votes(head: Head, features: np.ndarray) -> np.ndarray:
-    """The class number that each draw votes for."""
-    return head.graph.forward(torch.tensor(features, dtype=torch.float64)).argmax(dim=1).numpy()
+    """The class number that each draw votes for, or a negative one where rounding could decide."""
+    return clear_winners(head.rounding, torch.tensor(features, dtype=torch.float64)).numpy()
 
 
 class Pilot:
