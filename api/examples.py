@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from api.context import parts
 from db.catalog import encoders
 from db.rows import EncoderRow
-from reaas.words.tokeniser import TOKENISER_VERSION
+from reaas.words.voters import HEAD_TOKENISER
 
 TEXT = "A good film with a dull plot"
 NAME = "example"  # of an account, and of a classifier
@@ -83,7 +83,7 @@ def untrained_head(encoder: EncoderRow) -> bytes:
     """A head's file with two classes, which compares the first feature with the last."""
     certifier, settings = {
         "image": ("noise", {"sigma": 0.25, "radius": 0.1}),
-        "text": ("edits", {"tokeniser": TOKENISER_VERSION}),
+        "text": ("edits", {"tokeniser": HEAD_TOKENISER}),
     }[encoder.modality]
     if encoder.facts.methods:
         certifier, settings = "margin", {}

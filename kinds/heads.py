@@ -13,11 +13,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from safetensors import SafetensorError, deserialize
+from safetensors.numpy import load, save
 
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import Name
 from reaas.schemas.requests import MAX_SIGMA
-from reaas.words.tokeniser import TOKENISER_VERSION
+from reaas.words.voters import HEAD_TOKENISERS
 
 MAX_LAYERS, MAX_WIDTH, MAX_CLASSES, MAX_WORDS = 15, 1024, 1000, 1_000_000
 MAX_HEADER_BYTES = 1 << 20
@@ -90,15 +91,31 @@ def examine_head(content: bytes) -> HeadFacts:
     return HeadFacts(header.certifier, header.classes, header.encoder_digest, widths, radius)
 
 
+def with_sorted_words(content: bytes) -> bytes:
+    """An examined file, as it is kept. Older heads list words as their training texts ran."""
+    tensors = load(content)
+    words = tensors["words"].tobytes().decode().split() if "words" in tensors else []
+    if words == sorted(words):
+        return content
+    order = sorted(range(len(words)), key=words.__getitem__)
+    tensors["words"] = np.frombuffer("\n".join(sorted(words)).encode(), np.uint8)
+    tensors["word_offsets"] = tensors["word_offsets"][order]
+    return save(tensors, {"reaas_head": _description(content)})
+
+
+def _description(content: bytes) -> str:
+    length = int.from_bytes(content[:8], "little")
+    return json.loads(content[8 : 8 + length])["__metadata__"]["reaas_head"]
+
+
 def _read(content: bytes) -> tuple[_Header, dict[str, Any]]:
     length = int.from_bytes(content[:8], "little")
     if MAX_HEADER_BYTES < length < len(content):
         raise LimitError(f"the head's header passes the limit of {MAX_HEADER_BYTES:,} bytes")
     try:
         tensors = dict(deserialize(content))
-        described = json.loads(content[8 : 8 + length])["__metadata__"]["reaas_head"]
         # Parsed as the worker will parse it, so that the two cannot read different things.
-        return _Header.model_validate(json.loads(described)), tensors
+        return _Header.model_validate(json.loads(_description(content))), tensors
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))[:200] or "header"
@@ -130,8 +147,9 @@ def _widths(header: _Header, tensors: dict[str, Any]) -> list[int]:
 
 def _check_words(header: _Header, tensors: dict[str, Any]) -> None:
     """Takes the words' tensors out."""
-    if header.settings.get("tokeniser") != TOKENISER_VERSION:
-        raise DataError(f"the head must be for tokeniser {TOKENISER_VERSION}")
+    tokeniser = header.settings.get("tokeniser")
+    if not isinstance(tokeniser, int) or tokeniser not in HEAD_TOKENISERS:
+        raise DataError(f"the head must be for tokeniser {' or '.join(map(str, HEAD_TOKENISERS))}")
     if (words := tensors.pop("words", None)) is None:
         return
     if (count := _take(tensors, "word_offsets", len(header.classes))) > MAX_WORDS:

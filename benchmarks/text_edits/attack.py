@@ -12,7 +12,8 @@ from reaas.certification.methods.certifier import HEAD_FILE
 from reaas.certification.methods.edits.bank import WordBank
 from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
 from reaas.data import open_dataset
-from reaas.words.tokeniser import find_words, fold, split_words
+from reaas.words import split_words
+from reaas.words.tokeniser import find_words, fold
 
 TEXTS, MISSPELT = 100, 12  # texts attacked, and how many words of each get misspellings
 LOOK_ALIKES = str.maketrans("aceopx", "\u0430\u0441\u0435\u043e\u0440\u0445")

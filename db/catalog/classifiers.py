@@ -26,7 +26,7 @@ from db.errors import Refusal, invalid, not_found
 from db.rows import EncoderRow, TypedRow
 from db.storage.encoder_files import StoredFile, keep_file, loosen, stage_file
 from db.tables import classifiers, encoder_files, jobs, noise_secret
-from kinds.heads import HeadFacts, examine_head
+from kinds.heads import HeadFacts, examine_head, with_sorted_words
 from kinds.predictions import hosted_certifier
 from reaas.schemas import Classifier, Limits
 from reaas.schemas.classifiers import name_error
@@ -66,7 +66,8 @@ def put_classifier(
     """Check a head's file and make it the name's current version. Also says if it is a new one."""
     if error := name_error(name):
         raise invalid("name", error)
-    head, digest = examine_head(content), hashlib.sha256(content).hexdigest()
+    head, content = examine_head(content), with_sorted_words(content)
+    digest = hashlib.sha256(content).hexdigest()
     own = {"account_id": caller.account_id, "name": name, "digest": digest}
     with database.writing() as connection:
         encoder = encoder_of(connection, caller.account, head, "body")

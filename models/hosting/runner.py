@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate
 from typing import Any
 
 from kinds.base import SHARED_CHARGES
@@ -17,7 +17,8 @@ from reaas.certification.methods.options import CertifyOptions
 from reaas.data import Dataset, RawInput
 from reaas.data.dataset import one_by_one
 from reaas.errors import InputError, NoAnswer
-from reaas.words.tokeniser import find_words
+from reaas.words.tokeniser import TOKENISER_VERSION
+from reaas.words.voters import find_voters
 
 _OF_THE_INPUT = ("width", "height", "words", "cut_short")
 
@@ -39,7 +40,7 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     options = CertifyOptions(**request.options["asked"])
     certifier = certifier_of(head.certifier)(described, options, head.certifier)
     certifier.adopt(head)
-    inputs = [_bounded(raw, request.limits.max_words) for raw in request.inputs]
+    inputs = [_bounded(raw, request.limits.max_words, head) for raw in request.inputs]
     ids: list[str] = [*map(str, request.indices)]
     dataset = Dataset(ids, None, encoder.modality, one_by_one(inputs.__getitem__))  # type: ignore[arg-type]
     try:
@@ -67,8 +68,11 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     return ChunkResult([row["error"] for row in rows], values)
 
 
-def _bounded(raw: RawInput, most: int) -> RawInput:
+def _bounded(raw: RawInput, most: int, head: Head) -> RawInput:
     """The readers count words between spaces. Here "a,b,c" takes the time and memory of three."""
-    if isinstance(raw, str) and len(raw) > most and any(islice(find_words(raw), most, None)):
-        return InputError(f"the text has more than {most:,} words, the limit")
+    if isinstance(raw, str) and len(raw) > most:
+        tokeniser = head.settings["tokeniser"] if head.certifier == "edits" else TOKENISER_VERSION
+        words = find_voters(raw, tokeniser)
+        if any(count > most for count in accumulate(len(word.parts) for word in words)):
+            return InputError(f"the text has more than {most:,} words or parts of words, the limit")
     return raw

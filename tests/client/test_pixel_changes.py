@@ -9,7 +9,7 @@ from PIL import Image
 from reaas.certification.threats import THREATS
 from reaas.certification.threats.pixel_changes import changed_image, everyday_sizes
 from reaas.data import open_dataset
-from reaas.words.tokeniser import split_words
+from reaas.words import split_words
 
 PHOTO = np.random.default_rng(0).integers(255, size=(70, 90, 3), dtype=np.uint8)
 

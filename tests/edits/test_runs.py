@@ -4,11 +4,14 @@ import csv
 import html
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import reaas
+from reaas.certification.heads import load_head
 from reaas.certification.methods.edits import training
 from reaas.certification.methods.edits.method import ByEdits
 from reaas.certification.methods.options import CertifyOptions
@@ -20,7 +23,8 @@ from tests.client.conftest import queries
 from tests.edits.texts import TOPICS, topic_texts, words_of
 
 TRAIN, TEST = topic_texts(60, seed=1), topic_texts(24, seed=2)
-WORDS_ONLY = {"encoder": "tiny", "whole_texts": 0}
+COMPARED = {"radius": 2, "whole_texts": 800}
+WORDS_ONLY = {"encoder": "tiny"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -34,7 +38,7 @@ def few_steps():
 def saved(service, tmp_path_factory):
     out = tmp_path_factory.mktemp("saved")
     with service.new_client() as client:
-        summary = reaas.certify(TRAIN, TEST, out, client=client, radius=2)
+        summary = reaas.certify(TRAIN, TEST, out, client=client, **COMPARED)
         return out, summary, queries(client)
 
 
@@ -70,7 +74,7 @@ def test_a_radius_gets_edits_and_a_report_that_explains_them(saved, client):
     assert (summary["encoder"], summary["threat"], summary["radius"]) == ("tiny", "edits", 2)
     assert summary["accuracy"] > 0.9 and summary["certified_accuracy"]["2"] > 0.7
     assert billed == summary["queries_spent"]["total"] == len(words_of(TRAIN, TEST)) + 60 + 24
-    assert planned(client, radius=2)[1].queries == billed
+    assert planned(client, **COMPARED)[1].queries == billed
     page = report(out)
     assert "with any 2 words inserted, deleted or replaced" in page
     ordinary = page.split("Ordinary, with no guarantee")[1].split("</tr>")[0]
@@ -96,7 +100,7 @@ def test_the_synonym_encoder_warns_where_it_is_near_chance(client, tmp_path):
 
 
 def test_the_service_sees_each_word_once_in_order_and_no_text(client, sent, tmp_path):
-    options = {"certifier": "edits", "radius": 1, "whole_texts": 0}
+    options = {"certifier": "edits", "radius": 1}
     summary = reaas.certify(TRAIN, TEST, tmp_path, client=client, **options)
     first, second, tested = sent  # the two trials, and the winner's test words
     assert first == second == sorted(words_of(TRAIN))
@@ -125,8 +129,8 @@ def test_an_interrupted_run_pays_for_nothing_twice(saved, client, tmp_path, monk
     for step in ("certify", "keep"):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(ByEdits, step, lambda *_: 1 / 0)
-            reaas.certify(TRAIN, TEST, tmp_path, client=client, radius=2)
-    summary = reaas.certify(TRAIN, TEST, tmp_path, client=client, radius=2)
+            reaas.certify(TRAIN, TEST, tmp_path, client=client, **COMPARED)
+    summary = reaas.certify(TRAIN, TEST, tmp_path, client=client, **COMPARED)
     assert queries(client) == summary["queries_spent"]["total"] == saved[2]
 
 
@@ -194,3 +198,30 @@ def test_unfit_words_are_refused_by_cause(saved, client, tmp_path, change, cause
 def test_an_option_that_does_not_fit_is_refused(client, options, cause):
     with pytest.raises(ReaasError, match=cause):
         planned(client, encoder="tiny", **options)
+
+
+def test_by_default_no_text_is_sent_or_can_be_read_from_the_head(client, sent, tmp_path):
+    summary = reaas.certify(TRAIN, TEST, tmp_path, client=client, radius=2)
+    assert summary["whole_texts"] is None
+    assert {text for request in sent for text in request} == words_of(TRAIN, TEST)
+    listed = load_file(tmp_path / "head.safetensors")["words"].tobytes().decode().split()
+    assert listed == sorted(words_of(TRAIN))
+
+
+def test_emoji_and_characters_without_spaces_vote(client, tmp_path):
+    texts = ["the wave 👍 👍🎉 🎉", "the wave 😡 👎 👎", "很好好好", "很坏坏坏"] * 5
+    data = texts, ["good", "bad"] * 10
+    summary = reaas.certify(data, data, tmp_path, client=client, radius=1)
+    assert summary["tokeniser"] == 3 and summary["certified_accuracy"]["1"] == 1
+    assert "everything between two spaces" in report(tmp_path)
+
+
+def test_a_stored_head_keeps_its_tokeniser_and_its_report_says_so(saved, client, tmp_path):
+    head = load_head(saved[0] / "head.safetensors", certifiers=["edits"])
+    replace(head, settings=head.settings | {"tokeniser": 2}).save(tmp_path / "head.safetensors")
+    for folder, words in ((tmp_path, "3"), (saved[0], "1")):
+        out = tmp_path / words
+        reaas.certify(None, ["wave.boat.fish"], out, client=client, head_from=folder)
+        assert rows(out)[0]["words"] == words
+    assert "a run of letters and digits" in report(tmp_path / "3")
+    assert "change freely" not in report(tmp_path / "3")

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit
 
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.heads import Head
@@ -19,6 +20,11 @@ def exact_votes(logits, unanswered=()):
     return Votes(logits, np.zeros(len(logits)), np.isin(np.arange(len(logits)), unanswered))
 
 
+def decide(votes, text):
+    """Each word has one part."""
+    return votes.decide(text, np.ones(len(text), int))
+
+
 def one_edit_further(texts, words):
     """Order has no say, so a text is its sorted words."""
     found = set(texts)
@@ -29,7 +35,7 @@ def one_edit_further(texts, words):
 
 
 def fewest_edits_to_change(votes, text):
-    scores, reached, edits = votes.scores(np.arange(len(votes.logits))), {tuple(sorted(text))}, 0
+    scores, reached, edits = expit(votes.logits), {tuple(sorted(text))}, 0
     winner = scores[list(text)].sum(axis=0).argmax()
     while True:
         totals = np.array([scores[list(it)].sum(axis=0) for it in reached])
@@ -46,7 +52,7 @@ def test_no_edits_within_the_radius_change_the_answer_and_one_more_does(classes)
         leaning = random.normal(0, 3, (3, classes)) + 2 * worst_words[0] / 60
         votes = exact_votes([*leaning, *worst_words])
         text = random.integers(0, 4, random.integers(1, 11))
-        radii.append(votes.decide(text)[1])
+        radii.append(decide(votes, text)[1])
         assert fewest_edits_to_change(votes, text.tolist()) == radii[-1] + 1
     assert set(radii) >= {0, 1, 2, 3}
 
@@ -54,9 +60,9 @@ def test_no_edits_within_the_radius_change_the_answer_and_one_more_does(classes)
 def test_ties_lose_and_a_text_without_words_abstains():
     votes = exact_votes([[60, -60], [-60, 60], [0, 0]])
     for text in ([], [0, 1], [2, 2]):
-        assert votes.decide(np.array(text, int)) == (None, 0)
+        assert decide(votes, np.array(text, int)) == (None, 0)
     # Replacing one of two words, or two of four, makes a tie.
-    assert [votes.decide(np.zeros(n, int))[1] for n in range(1, 6)] == [0, 0, 1, 1, 2]
+    assert [decide(votes, np.zeros(n, int))[1] for n in range(1, 6)] == [0, 0, 1, 1, 2]
 
 
 def test_an_unanswered_word_cannot_give_two_runs_two_classes():
@@ -65,12 +71,12 @@ def test_an_unanswered_word_cannot_give_two_runs_two_classes():
     others = [exact_votes([*known, own]) for own in ([60, -60], [-60, 60], [0, 0])]
     for counts in product(range(6), range(2), range(2), range(3)):
         text = np.repeat(np.arange(4), counts)
-        winner, radius = failed.decide(text)
+        winner, radius = decide(failed, text)
         for other in others if winner is not None else ():
-            assert other.decide(text)[0] == winner
+            assert decide(other, text)[0] == winner
             assert fewest_edits_to_change(other, text.tolist()) > radius
-    assert failed.decide(np.array([0, 3])) == (None, 0)
-    assert failed.decide(np.array([0, 0, 0, 0, 3])) == (0, 1)
+    assert decide(failed, np.array([0, 3])) == (None, 0)
+    assert decide(failed, np.array([0, 0, 0, 0, 3])) == (0, 1)
 
 
 def steep_head(slope):
@@ -84,10 +90,10 @@ def test_a_radius_holds_while_features_vary_with_their_batch():
     for lean in np.linspace(0.5, 30, 40) * FEATURE_VARIATION:
         here = np.array([[lean, 1.0]])
         elsewhere = Votes.of(head, ["a"], here - [[FEATURE_VARIATION, 0]], rows)
-        winner, radius = Votes.of(head, ["a"], here, rows).decide(text)
-        assert winner is None or exact_votes(elsewhere.logits).decide(text) >= (0, radius)
+        winner, radius = decide(Votes.of(head, ["a"], here, rows), text)
+        assert winner is None or decide(exact_votes(elsewhere.logits), text) >= (0, radius)
         assert winner is None or lean > FEATURE_VARIATION
-        assert radius == 0 or elsewhere.decide(text)[0] == 0
+        assert radius == 0 or decide(elsewhere, text)[0] == 0
     assert radius > 10
 
 
@@ -95,7 +101,7 @@ def test_scores_stay_between_0_and_1_for_any_features():
     features = np.array([[3e38, 0], [-3e38, 3e38], [0, 0]], np.float32)
     rows = np.array([0, 1, 2, TOO_LONG, UNANSWERED])
     votes = Votes.of(steep_head(1e30), list("abcde"), features, rows)
-    scores = votes.scores(np.arange(5))
+    scores = votes.scores(np.arange(5), np.ones(5, int))
     assert scores.tolist() == [[1, 0], [0, 1], [0.5, 0.5], [0, 0], [0, 0]]
 
 
@@ -110,5 +116,5 @@ def test_scores_stay_between_0_and_1_for_any_features():
     ],
 )
 def test_texts_that_suit_votes_badly_get_a_warning(text, warning):
-    notes = cautions(Corpus.of([text] * 3), 2)
+    notes = cautions(Corpus.of([text] * 3, 2), 2)
     assert [warning in note for note in notes] == ([True] if warning else [])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reaas.words.tokeniser import split_words
+from reaas.words import split_words
 
 TOPICS = {
     "sea": ["wave", "boat", "fish", "salt"],

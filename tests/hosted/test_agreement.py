@@ -22,11 +22,15 @@ HEADS = {
     "crown": ("tiny", "crown", {"hidden": [8]}),
     "synonyms": ("words", "margin", {"seed": 1}),
     "edits": ("words", "edits", {"settings": {"tokeniser": 2}, "word_offsets": OFFSETS}),
+    "edits 3": ("words", "edits", {"settings": {"tokeniser": 3}, "word_offsets": OFFSETS}),
 }
 
 
 def random_texts(count):
-    random, words = np.random.default_rng(0), [*SYNONYMS, *OTHER_WORDS, "unheard", "BAD,"]
+    random, words = (
+        np.random.default_rng(0),
+        [*SYNONYMS, *OTHER_WORDS, "unheard", "BAD,", "a.good,film"],
+    )
     return [" ".join(random.choice(words, random.integers(1, 25))) for _ in range(count)]
 
 
@@ -46,6 +50,7 @@ def test_hosted_and_local_answers_agree(make_service, words, encoder, certifier,
     described = client.encoder(encoder, data.modality)
     with client.session() as session:
         at_home = certifier_of(certifier)(described, CertifyOptions(method=method), certifier)
+        at_home.adopt(head)
         local = at_home.certify(session, head, data)
 
     assert hosted.labels == local.predictions and len(set(hosted.labels) - {None}) > 1

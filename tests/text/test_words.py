@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from models.text.synonyms import read_synonyms
 from reaas.errors import DataError, InputError
+from reaas.words import split_words
 from reaas.words.lexicon import UNKNOWN, Lexicon
-from reaas.words.tokeniser import TOKENISERS, find_words, fold, is_word, split_words
+from reaas.words.tokeniser import TOKENISERS, find_words, fold, is_word
 from tests.text.encoders import OTHER_WORDS, SYNONYMS
 
 PIECES = [*"abrBR1é\u0301\u0345\u093f'\u2019<>/ _-\n\x00İßﬁ好😀\ufe0f\u200d\u00ad\u200b"]

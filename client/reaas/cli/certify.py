@@ -61,7 +61,7 @@ def certify(
     attack: Annotated[bool, Option("--attack", help="Compare each radius with an attack.")] = False,
     whole_texts: Annotated[
         int, Option(metavar="N", help="For edits: texts sent whole, to compare an ordinary head.")
-    ] = 800,
+    ] = 0,
     words_from: Annotated[
         Path | None, Option(metavar="DIR", help="For edits: reuse the words of an earlier --out.")
     ] = None,

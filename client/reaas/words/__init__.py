@@ -1,3 +1,3 @@
 """Texts as words."""
 
-from reaas.words.tokeniser import split_words as split_words
+from reaas.words.voters import split_words as split_words

@@ -1,4 +1,4 @@
-"""The tokeniser: how a text is split into words, and when two spellings are one word.
+"""Tokenisers 1 and 2: how a text is split into words, and when two spellings are one word.
 
 A word starts with a letter or digit of any script, and runs on through letters, digits, combining
 marks, inner apostrophes and inner invisible characters. All else only separates words. A word's
@@ -23,11 +23,6 @@ LINE_BREAK_TAG = "br"
 _LAYOUT = "\u00ad\u2060\ufeff\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"
 _ZERO_WIDTH_SPACE = "\u200b"  # what Thai and Khmer put between words
 _ACCENTED_I_OR_J = re.compile("[ij][\u0300-\u036f]+")
-
-
-def split_words(text: str) -> list[str]:
-    """Every word of a text, folded, however long the text is."""
-    return [fold(word[0]) for word in find_words(text)]
 
 
 def find_words(text: str, tokeniser: int = TOKENISER_VERSION) -> Iterator[re.Match[str]]:

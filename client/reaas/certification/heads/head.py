@@ -203,7 +203,8 @@ def _word_offsets(tensors: dict[str, Tensor], classes: int) -> WordOffsets:
     logits = tensors.pop("word_offsets").float()
     if logits.shape != (len(words), classes) or not logits.isfinite().all():
         raise ValueError("its words do not match their offsets")
-    return WordOffsets(words, logits)
+    order = sorted(range(len(words)), key=words.__getitem__)  # older files follow their texts
+    return WordOffsets(sorted(words), logits[order])
 
 
 def load_head(path: str | Path, *, certifiers: Collection[str] = _FEATURE_CERTIFIERS) -> Head:

@@ -38,7 +38,7 @@ class CertifyOptions:
     max_draws: int | None = None
     sigma: float | None = None
     training_noise: bool = True
-    whole_texts: int = 800
+    whole_texts: int = 0
     words_from: str | Path | None = None
     data: Source = None
     split: float | None = None

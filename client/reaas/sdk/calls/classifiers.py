@@ -1,5 +1,6 @@
 """Hosting a head, and asking it for labels."""
 
+import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -72,9 +73,15 @@ class ClassifierCalls(Connection):
                     "repeat that. Radii hold for images as they are sent, but accuracy may differ."
                 )
         headers = {"Content-Type": "application/octet-stream"}
-        return self.transport.fetch(
+        hosted = self.transport.fetch(
             schemas.Classifier, "PUT", _path(name), body=path.read_bytes, headers=headers
         )
+        if hosted.digest != hashlib.sha256(path.read_bytes()).hexdigest():
+            self.progress.say(
+                f"The service sorted this head's words, whose order gave its training texts away. "
+                f"Its answers are the same, but its version is not the SHA-256 of {path}."
+            )
+        return hosted
 
     def classifiers(self) -> list[schemas.Classifier]:
         return self.transport.fetch(schemas.ClassifierList, "GET", "/v1/classifiers").data

@@ -8,7 +8,7 @@ import numpy as np
 from reaas.certification.methods.edits.corpus import Corpus
 
 _NEGATION = re.compile(r"not|no|never|nor|neither|cannot|without|hardly|.+n't")
-# Thai, Lao, Burmese, Khmer, kana and Han. A word in them is seldom longer than a few letters.
+# Thai, Lao, Burmese, Khmer, kana and Han. Only tokeniser 2 leaves runs of them whole.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{7}")
 _LEAST_SHARE = 0.2  # of the texts
 _WORDS_PER_EDIT = 10  # with fewer, most answers cannot be certified
@@ -19,7 +19,7 @@ def cautions(corpus: Corpus, radius: int) -> list[str]:
     if (share := _share_with(corpus, _UNSPACED.search)) >= _LEAST_SHARE:
         notes.append(
             f"{share:.0%} of the test texts are in a script without spaces, so a whole phrase "
-            "counts as one word. Put spaces between their words first."
+            "counts as one word for this head. A newly trained one reads each character."
         )
     if (median := float(np.median(corpus.lengths))) < _WORDS_PER_EDIT * radius:
         edits = "1 edit" if radius == 1 else f"{radius:,} edits"
@@ -36,5 +36,5 @@ def cautions(corpus: Corpus, radius: int) -> list[str]:
 
 
 def _share_with(corpus: Corpus, matches: Callable[[str], object]) -> float:
-    marked = np.array([bool(matches(word)) for word in corpus.words], bool)
+    marked = np.array([bool(matches(part)) for part in corpus.parts], bool)
     return float(np.mean([marked[corpus.text(i)].any() for i in range(len(corpus))]))

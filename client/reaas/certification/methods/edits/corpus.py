@@ -1,4 +1,4 @@
-"""Texts as numbered words."""
+"""Texts as words, and words as numbered parts."""
 
 from array import array
 from collections.abc import Iterable
@@ -7,36 +7,56 @@ from dataclasses import dataclass
 import numpy as np
 
 from reaas.data import RawInput
-from reaas.words.tokeniser import split_words
+from reaas.words.voters import find_voters
 
 
 @dataclass(frozen=True)
 class Corpus:
     """Every word of every text. Nothing is cut, or an insertion could push other words out."""
 
-    words: list[str]  # each once
-    tokens: np.ndarray  # positions in `words`, text after text
-    starts: np.ndarray  # where each text's tokens begin, and then where the last one's end
-    errors: dict[int, str]  # the texts that could not be read, which have no tokens
+    tokeniser: int
+    parts: list[str]  # each once, and sorted, so that their order tells nothing of any text
+    tokens: np.ndarray  # positions in `parts`, text after text
+    sizes: np.ndarray  # how many tokens each word has, text after text
+    starts: np.ndarray  # where each text's tokens and sizes begin, and where the last one's end
+    errors: dict[int, str]  # the texts that could not be read, which have no words
 
     @classmethod
-    def of(cls, texts: Iterable[RawInput]) -> "Corpus":
+    def of(cls, texts: Iterable[RawInput], tokeniser: int) -> "Corpus":
         numbers: dict[str, int] = {}
-        tokens, starts, errors = array("i"), [0], {}
+        tokens, sizes, starts, errors = array("i"), array("b"), [(0, 0)], {}
         for position, text in enumerate(texts):
             if isinstance(text, str):
-                tokens.extend(numbers.setdefault(it, len(numbers)) for it in split_words(text))
+                for _, parts in find_voters(text, tokeniser):
+                    tokens.extend([numbers.setdefault(part, len(numbers)) for part in parts])
+                    sizes.append(len(parts))
             else:
                 errors[position] = str(text)
-            starts.append(len(tokens))
-        return cls(list(numbers), np.asarray(tokens), np.array(starts), errors)
+            starts.append((len(tokens), len(sizes)))
+        parts = sorted(numbers)
+        places = np.argsort([numbers[part] for part in parts]).astype(np.int32)
+        return cls(tokeniser, parts, places[tokens], np.asarray(sizes), np.array(starts), errors)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
+        """In words."""
+        return np.diff(self.starts[:, 1])
 
     def text(self, position: int) -> np.ndarray:
-        return self.tokens[self.starts[position] : self.starts[position + 1]]
+        return self.tokens[self.starts[position, 0] : self.starts[position + 1, 0]]
+
+    def word_sizes(self, position: int) -> np.ndarray:
+        return self.sizes[self.starts[position, 1] : self.starts[position + 1, 1]]
+
+    def shares(self, position: int) -> np.ndarray:
+        """Each token's share of its word's vote."""
+        sizes = self.word_sizes(position)
+        return np.repeat(1 / sizes, sizes)
+
+
+def word_means(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """From a row for each token to a row for each word."""
+    return np.add.reduceat(values, np.cumsum(sizes) - sizes) / sizes[:, None]

@@ -22,7 +22,7 @@ from reaas.data import Dataset
 from reaas.errors import ReaasError
 from reaas.sdk.results import Results
 from reaas.sdk.session import Session
-from reaas.words.tokeniser import TOKENISER_VERSION
+from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS
 
 if TYPE_CHECKING:
     from reaas.certification.heads import Head
@@ -41,6 +41,7 @@ class ByEdits(Certifier):
         super().__init__(encoder, options, name)
         self._was_named = name is not None
         self._radius = int(options.radius or USUAL_RADIUS)
+        self._tokeniser = HEAD_TOKENISER
         self._bank, self._words_bought = WordBank(encoder), 0
         self._read: dict[int, tuple[Dataset, Corpus]] = {}  # by id; each keeps its data set alive
         self._trained_on: Dataset | None = None
@@ -54,10 +55,11 @@ class ByEdits(Certifier):
         return None
 
     def adopt(self, head: "Head") -> None:
-        if (tokeniser := head.settings.get("tokeniser")) != TOKENISER_VERSION:
+        if (tokeniser := head.settings.get("tokeniser")) not in HEAD_TOKENISERS:
             raise ReaasError(
                 f"the saved head needs tokeniser {tokeniser}, which this release lacks"
             )
+        self._tokeniser = int(tokeniser)
 
     def restore(self, folder: Path, head: "Head") -> None:
         super().restore(folder, head)
@@ -73,7 +75,7 @@ class ByEdits(Certifier):
         held = f", beside {len(self._bank):,} bought earlier" * (len(self._bank) > 0)
         rows = [("New words", f"{len(self._new_words(train, test)):,}{held}")]
         if whole := sum(map(len, self._samples(train, test) or ())):
-            rows.append(("Whole texts", f"{whole:,}, to compare; --whole-texts 0 sends none"))
+            rows.append(("Whole texts", f"{whole:,}, to compare with an ordinary head"))
         return rows
 
     def bill(self, train: Dataset | None, test: Dataset) -> Bill:
@@ -94,7 +96,7 @@ class ByEdits(Certifier):
     def rehearse(self, session: Session, data: Dataset, split: Split, best: float) -> Outcome:
         """The sample's words serve the real training too."""
         fitted, held_out = data.select(split.fitted), data.select(split.held_out)
-        words = [*self._corpus(fitted).words, *self._corpus(held_out).words]
+        words = [*self._corpus(fitted).parts, *self._corpus(held_out).parts]
         self.reused = self._buy(session, f"Trying {self.encoder.name}", words)
         outcome = self._outcome(self._fit(session, fitted), held_out)
         outcome.answers.queries = self.reused
@@ -102,11 +104,11 @@ class ByEdits(Certifier):
 
     def train(self, session: Session, data: Dataset) -> tuple["Head", Results]:
         corpus, self._trained_on = self._corpus(data), data
-        queries = self.reused + self._buy(session, "Training words", corpus.words)
+        queries = self.reused + self._buy(session, "Training words", corpus.parts)
         return self._fit(session, data), Results(data.ids, [], corpus.errors, queries=queries)
 
     def certify(self, session: Session, head: "Head", inputs: Dataset) -> Outcome:
-        queries = self._buy(session, "Test words", self._corpus(inputs).words)
+        queries = self._buy(session, "Test words", self._corpus(inputs).parts)
         outcome = self._outcome(head, inputs)
         outcome.answers.require_an_answer()
         outcome.answers.queries = queries + self._compare(session, head, inputs)
@@ -125,27 +127,33 @@ class ByEdits(Certifier):
             "unanswered": len(self._bank.unanswered),
         }
         price = {"per_training_input": None, "per_test_input": None, "per_new_word": 1}
-        return {"queries": price, "method": None, "words": words, "whole_texts": self._comparison}
+        return {
+            "queries": price,
+            "method": None,
+            "tokeniser": self._tokeniser,
+            "words": words,
+            "whole_texts": self._comparison,
+        }
 
     def keep(self, out: Path, head: "Head") -> None:
         self._bank.save(out)
         super().keep(out, head)
 
     def most_queries(self, size: int) -> int:
-        return size // 2 + 1  # words of one letter
+        return max(1, size)  # each character may be a part
 
     def charges(self, outcome: Outcome, position: int) -> list[str]:
         corpus = self._corpus(outcome.test)
-        words = [corpus.words[token] for token in np.unique(corpus.text(position))]
+        words = [corpus.parts[token] for token in np.unique(corpus.text(position))]
         return list(compress(words, self._bank.rows(words) >= 0))
 
     def _corpus(self, data: Dataset) -> Corpus:
         if id(data) not in self._read:
-            self._read[id(data)] = data, Corpus.of(data)
+            self._read[id(data)] = data, Corpus.of(data, self._tokeniser)
         return self._read[id(data)][1]
 
     def _new_words(self, *parts: Dataset | None) -> list[str]:
-        return self._bank.missing(word for it in parts if it for word in self._corpus(it).words)
+        return self._bank.missing(word for it in parts if it for word in self._corpus(it).parts)
 
     def _buy(self, session: Session, label: str, words: Iterable[str]) -> int:
         held = len(self._bank)
@@ -164,7 +172,7 @@ class ByEdits(Certifier):
             corpus,
             data.labels or [],
             self._bank.features,
-            self._bank.rows(corpus.words),
+            self._bank.rows(corpus.parts),
             radius=self._radius,
             tradeoff=options.tradeoff,
             seed=options.seed or 0,
@@ -177,12 +185,12 @@ class ByEdits(Certifier):
         from reaas.certification.methods.edits.votes import Votes
 
         corpus = self._corpus(inputs)
-        votes = Votes.of(head, corpus.words, self._bank.features, self._bank.rows(corpus.words))
+        votes = Votes.of(head, corpus.parts, self._bank.features, self._bank.rows(corpus.parts))
         answers = Results.blank(inputs.ids)
         answers.errors |= corpus.errors
         predictions: list[str | None] = []
         for position, length in enumerate(corpus.lengths.tolist()):
-            winner, radius = votes.decide(corpus.text(position))
+            winner, radius = votes.decide(corpus.text(position), corpus.word_sizes(position))
             predictions.append(None if winner is None else head.classes[winner])
             if position not in corpus.errors:
                 answers.values[position] = {"radius": radius, "words": length}
@@ -191,7 +199,7 @@ class ByEdits(Certifier):
 
     def _samples(self, train: Dataset | None, test: Dataset) -> tuple[Dataset, Dataset] | None:
         """The training and the test texts that the service sees whole."""
-        if train is None or test.labels is None:
+        if train is None or test.labels is None or not self.options.whole_texts:
             return None
         count, seed = self.options.whole_texts // 2, self.options.seed or 0
         fitted, tested = (sample_of(it, self._corpus(it), count, seed) for it in (train, test))

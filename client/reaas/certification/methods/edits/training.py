@@ -18,7 +18,6 @@ from reaas.certification.methods.edits.corpus import Corpus
 from reaas.certification.threads import one_thread
 from reaas.errors import DataError
 from reaas.progress import Tick
-from reaas.words.tokeniser import TOKENISER_VERSION
 
 # All were chosen on held-out training texts of AG News, IMDB and SST-2.
 WIDTH, BATCH, EPOCHS, LEAST_STEPS = 64, 128, 7, 200
@@ -41,18 +40,19 @@ def train_votes(
     seed: int = 0,
     progress: Tick | None = None,
 ) -> Head:
-    """`rows` gives the features of each word of the corpus, as `WordBank.rows` does."""
-    texts = [tokens[rows[tokens] >= 0] for tokens in map(corpus.text, range(len(corpus)))]
-    kept = [position for position, tokens in enumerate(texts) if len(tokens)]
+    """`rows` gives the features of each part in the corpus, as `WordBank.rows` does."""
+    has_features = [rows[corpus.text(position)] >= 0 for position in range(len(corpus))]
+    kept = [position for position, usable in enumerate(has_features) if usable.any()]
     classes, targets = np.unique([labels[position] for position in kept], return_inverse=True)
     if len(classes) < 2:
         raise DataError("fewer than two classes have a training text with words")
-    texts, tradeoff = [texts[position] for position in kept], tradeoff or USUAL_TRADEOFF
-    length = float(np.median([len(tokens) for tokens in texts]))
+    texts = [corpus.text(position)[has_features[position]] for position in kept]
+    shares = [corpus.shares(position)[has_features[position]].astype("f4") for position in kept]
+    length, tradeoff = float(np.median(corpus.lengths[kept])), tradeoff or USUAL_TRADEOFF
     lead = min(LEAD * tradeoff / USUAL_TRADEOFF * math.sqrt(radius * length), length / 2)
     steps, random = max(LEAST_STEPS, EPOCHS * len(texts) // BATCH), np.random.default_rng(seed)
     sample = random.permutation(rows[rows >= 0])[:_WHITENING_WORDS]
-    voter = _Voter(features[sample], len(corpus.words), len(classes), seed)
+    voter = _Voter(features[sample], len(corpus.parts), len(classes), seed)
     optimizer = torch.optim.Adam(voter.shared, RATE, fused=True)
     # An offset learns slowly from a tiny gradient, so that words of easy texts are left alone.
     optimizer.add_param_group({"params": [voter.offsets], "lr": OFFSET_RATE, "eps": 1e-4})
@@ -64,7 +64,8 @@ def train_votes(
             )
             scores = voter.scores(torch.from_numpy(features[rows[words]]), torch.from_numpy(words))
             owners = np.repeat(np.arange(len(batch)), [len(texts[i]) for i in batch])
-            votes = scores.index_select(0, torch.from_numpy(places))
+            weights = torch.from_numpy(np.concatenate([shares[i] for i in batch]))
+            votes = scores.index_select(0, torch.from_numpy(places)) * weights[:, None]
             sums = votes.new_zeros(len(batch), len(classes))
             sums = sums.index_add(0, torch.from_numpy(owners), votes)
             truth = torch.from_numpy(targets[batch])
@@ -75,10 +76,10 @@ def train_votes(
             schedule.step()
             if progress:
                 progress(step + 1, steps)
-    settings = {"steps": steps, "tradeoff": tradeoff, "lead": lead, "tokeniser": TOKENISER_VERSION}
+    settings = {"steps": steps, "tradeoff": tradeoff, "lead": lead, "tokeniser": corpus.tokeniser}
     graph, offsets = voter.export()
     known = np.flatnonzero(rows >= 0)
-    own_words = WordOffsets([corpus.words[word] for word in known], offsets[known])
+    own_words = WordOffsets([corpus.parts[word] for word in known], offsets[known])
     return Head("votes", "edits", classes.tolist(), graph, settings, word_offsets=own_words)
 
 

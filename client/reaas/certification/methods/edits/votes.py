@@ -9,6 +9,7 @@ from scipy.special import expit
 from reaas.bounds.rounding import Rounding
 from reaas.certification.heads import Head
 from reaas.certification.methods.edits.bank import UNANSWERED
+from reaas.certification.methods.edits.corpus import word_means
 
 # How far a word's features may move with its batch, as a share of their length. Float32 rounding
 # moves them by less: `python -m benchmarks.text_edits variation`.
@@ -19,19 +20,19 @@ _BLOCK = 4096
 
 @dataclass(frozen=True)
 class Votes:
-    """Each word's score for each class is the sigmoid of a logit, and so lies in [0, 1].
+    """A word's vote for a class is the mean of its parts' scores, each a sigmoid, so in [0, 1].
 
-    A word that is too long scores 0 for every class, in every run. One that the service did not
+    A part that is too long scores 0 for every class, in every run. One that the service did not
     answer for may have any scores in another run, so it is always taken at its worst.
     """
 
-    logits: np.ndarray  # words x classes
-    drift: np.ndarray  # for each word, how far its logits may be in another run
-    unanswered: np.ndarray  # for each word
+    logits: np.ndarray  # parts x classes
+    drift: np.ndarray  # for each part, how far its logits may be in another run
+    unanswered: np.ndarray  # for each part
 
     @classmethod
-    def of(cls, head: Head, words: list[str], features: np.ndarray, rows: np.ndarray) -> "Votes":
-        """`rows` gives each word's features, as `WordBank.rows` does."""
+    def of(cls, head: Head, parts: list[str], features: np.ndarray, rows: np.ndarray) -> "Votes":
+        """`rows` gives each part's features, as `WordBank.rows` does."""
         graph = head.graph
         logits = np.full((len(rows), *graph.shapes[-1]), -np.inf)
         drift, known = np.zeros(len(rows)), np.flatnonzero(rows >= 0)
@@ -48,31 +49,34 @@ class Votes:
             )
         if own := head.word_offsets:
             numbers = {word: number for number, word in enumerate(own.words)}
-            listed = [position for position, word in enumerate(words) if word in numbers]
-            logits[listed] += own.logits.numpy()[[numbers[words[it]] for it in listed]]
+            listed = [position for position, part in enumerate(parts) if part in numbers]
+            logits[listed] += own.logits.numpy()[[numbers[parts[position]] for position in listed]]
         return cls(logits, drift, rows == UNANSWERED)
 
-    def scores(self, tokens: np.ndarray) -> np.ndarray:
-        return expit(self.logits[tokens])
+    def scores(self, tokens: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Words x classes. `sizes` says how many of the tokens each word has."""
+        return word_means(expit(self.logits[tokens]), sizes)
 
-    def decide(self, tokens: np.ndarray) -> tuple[int | None, int]:
+    def decide(self, tokens: np.ndarray, sizes: np.ndarray) -> tuple[int | None, int]:
         """A text's class and radius. It abstains, with None, on a tie or a lead too near one.
 
         An answer needs a lead that outlasts the drift, so no other run gives another class. The
         radius allows for the drift twice, so that within it no other run abstains for drift.
         """
-        winner = int(self.scores(tokens).sum(axis=0).argmax())
-        if not (self._leads(tokens, winner, 1).sum(axis=0) > 0).all():
+        winner = int(self.scores(tokens, sizes).sum(axis=0).argmax())
+        if not (self._leads(tokens, sizes, winner, 1).sum(axis=0) > 0).all():
             return None, 0
-        return winner, max(0, safe_edits(self._leads(tokens, winner, 2.001)))
+        return winner, max(0, safe_edits(self._leads(tokens, sizes, winner, 2.001)))
 
-    def _leads(self, tokens: np.ndarray, winner: int, drifts: float) -> np.ndarray:
+    def _leads(
+        self, tokens: np.ndarray, sizes: np.ndarray, winner: int, drifts: float
+    ) -> np.ndarray:
         """Words x rivals: the least by which each word's score for the winner passes a rival's."""
         logits, drift = self.logits[tokens], drifts * self.drift[tokens, None]
         rivals = np.arange(logits.shape[1]) != winner
         leads = expit(logits[:, [winner]] - drift) - expit(logits[:, rivals] + drift)
         leads[self.unanswered[tokens]] = -1
-        return leads - _ROUNDING
+        return word_means(leads, sizes) - _ROUNDING
 
 
 def safe_edits(leads: np.ndarray) -> int:

@@ -1,0 +1,80 @@
+"""The words that vote in a head for edits, and their parts, which the encoder reads.
+
+In tokeniser 3 a word is a run of characters between spaces, or one character of a script without
+spaces. Its parts depend on nothing outside it, so whatever is done within a word changes one vote.
+In tokeniser 2 a word is a run of letters and digits, and is its own only part.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from reaas.errors import DataError
+from reaas.words.characters import SPACES, characters
+from reaas.words.folding import fold_part
+from reaas.words.tokeniser import TOKENISER_VERSION, find_words, fold
+
+HEAD_TOKENISER = 3  # for new heads
+HEAD_TOKENISERS = (2, 3)
+# The rest of a word is not read, which bounds what it costs. It still casts one vote.
+MOST_PARTS, MOST_CHARACTERS = 8, 400
+_CIRCLED_LETTERS = {
+    code: unicodedata.normalize("NFKC", chr(code)) for code in range(0x24B6, 0x24EA)
+}
+
+
+class Voter(NamedTuple):
+    written: re.Match[str]
+    parts: list[str]  # folded; at least one
+
+
+def split_words(text: str, tokeniser: int = TOKENISER_VERSION) -> list[str]:
+    """Every word of a text, folded, however long the text is.
+
+    With `tokeniser=3`, they are the words that vote in a new head, with spaces between their parts.
+    """
+    return [" ".join(voter.parts) for voter in find_voters(text, tokeniser)]
+
+
+def find_voters(text: str, tokeniser: int) -> Iterator[Voter]:
+    """A word without parts, such as a dash, casts no vote and is left out."""
+    if tokeniser not in HEAD_TOKENISERS:
+        raise DataError(f"this release has no tokeniser {tokeniser!r} for heads")
+    if tokeniser == 2:
+        return (Voter(word, [fold(word[0])]) for word in find_words(text, tokeniser))
+    words = _patterns().word.finditer(text)
+    return (Voter(word, parts) for word in words if (parts := _parts(word[0])))
+
+
+def _parts(word: str) -> list[str]:
+    if word.isascii() and word.isalnum():
+        return [word[:MOST_CHARACTERS].lower()]
+    patterns = _patterns()
+    visible = patterns.invisible.sub("", word)[:MOST_CHARACTERS].translate(_CIRCLED_LETTERS)
+    found = (match[1] for match in patterns.part.finditer(visible) if match[1])
+    return [fold_part(part) for part in islice(found, MOST_PARTS)]
+
+
+class _Patterns(NamedTuple):
+    word: re.Pattern[str]
+    invisible: re.Pattern[str]
+    part: re.Pattern[str]
+
+
+@cache
+def _patterns() -> _Patterns:
+    kinds = characters()
+    run = f"[{kinds.letters}{kinds.unspaced}][{kinds.letters}{kinds.marks}]*+"
+    flag = "[\U0001f1e6-\U0001f1ff]{2}"
+    markup = "<[bB][rR](?![A-Za-z])"
+    skin_tone = "[\U0001f3fb-\U0001f3ff]"
+    return _Patterns(
+        word=re.compile(
+            f"[{kinds.unspaced}][{kinds.marks}{kinds.invisible}]*+|[^{SPACES}{kinds.unspaced}]++"
+        ),
+        invisible=re.compile(f"[{kinds.invisible}]+"),
+        part=re.compile(f"{markup}|{skin_tone}|({run}(?:['\u2019]{run})*+|{flag}|[{kinds.signs}])"),
+    )
