@@ -68,7 +68,7 @@ def delete_classifier(path: ById) -> tuple[str, int]:
 
 @key_routes.get("/.well-known/jwks.json", responses={200: KeySet})
 def get_signing_keys() -> Response:
-    """Every public key that has signed a certificate, the current one first. Needs no key."""
+    """Every public key that has signed and is not revoked, the current one first. Needs no key."""
     response = reply(signing.key_set(parts().database))
     response.headers["Cache-Control"] = "no-cache"  # a new key signs at once
     return response

@@ -4,8 +4,8 @@ import secrets
 import select
 import sqlite3
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
 
@@ -38,6 +38,7 @@ OUTAGES = (
 )
 
 BUSY_SECONDS = 30
+CHECKPOINT_MILLISECONDS = 5000  # writers wait while SQLite's log is being emptied
 CONNECTIONS = 10  # of one process to PostgreSQL, half of them for writing
 OLDEST_SQLITE = (3, 35)  # the first with RETURNING and DROP COLUMN
 # A process frozen inside a transaction must not hold its locks for ever. The limit is set anew in
@@ -47,6 +48,10 @@ _BEGIN_ON_POSTGRES = (
     Statement(text(f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'")),
 )
 _COMMIT = Statement(text("COMMIT"))
+_LOG_IN_USE = (
+    "the change is made, but a long read, such as a backup, keeps what it replaced in SQLite's "
+    "files: run the command again when that has ended"
+)
 
 Listed = TypeVar("Listed", bound=TypedRow)
 
@@ -89,6 +94,19 @@ class Database:
     def writing(self) -> AbstractContextManager[Connection]:
         """One transaction, committed unless the block raises."""
         return self._writer.begin()
+
+    @contextmanager
+    def erasing(self) -> Iterator[Connection]:
+        """As `writing`, and SQLite's files keep no trace of what the transaction overwrites."""
+        with self.writing() as connection:
+            if not self.is_postgres:
+                connection.exec_driver_sql("PRAGMA secure_delete=ON")
+            yield connection
+        if not self.is_postgres:
+            with closing(self.own_connection()) as file:
+                file.execute(f"PRAGMA busy_timeout={CHECKPOINT_MILLISECONDS}")
+                if file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise ReaasError(_LOG_IN_USE)
 
     def own_connection(self) -> Any:
         """The driver's connection, taken out of the pool. The caller closes it."""

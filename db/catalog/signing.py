@@ -10,16 +10,19 @@ from typing import Any
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, literal, select, update
 
 from db.database import Database, now, upsert
+from db.errors import not_found
 from db.rows import TypedRow
-from db.tables import signing_keys
+from db.tables import Moment, signing_keys
 from reaas.schemas import KeySet, PublicKey
 
 _NEWEST_FIRST = select(signing_keys).order_by(signing_keys.c.number.desc())
 _CURRENT = _NEWEST_FIRST.limit(1)
-_PUBLIC = _NEWEST_FIRST.with_only_columns(*signing_keys.c["id", "public_key", "created_at"])
+_PUBLIC = _NEWEST_FIRST.with_only_columns(
+    *signing_keys.c["id", "public_key", "created_at", "revoked_at"]
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class PublicKeyRow(TypedRow):
     id: str
     public_key: str
     created_at: datetime
+    revoked_at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -57,20 +61,30 @@ def public_keys(connection: Connection) -> list[PublicKeyRow]:
 
 
 def key_set(database: Database) -> KeySet:
+    """The keys whose certificates are to be trusted."""
     current_signer(database)  # so that a reviewer can note the key before anything is signed
     with database.reading() as connection:
-        return KeySet(
-            keys=[PublicKey(kid=it.id, x=it.public_key) for it in public_keys(connection)]
-        )
+        trusted = [key for key in public_keys(connection) if not key.revoked_at]
+    return KeySet(keys=[PublicKey(kid=key.id, x=key.public_key) for key in trusted])
 
 
 def rotate_key(connection: Connection) -> str:
-    """Sign with a new key from now on, erase the older private keys, and return its id."""
+    """Sign with a new key from now on, drop the older private keys, and return its id."""
     number = (connection.scalar(select(func.max(signing_keys.c.number))) or 0) + 1
     _add_key(connection, number)
     older = update(signing_keys).where(signing_keys.c.number < number)
     connection.execute(older.values(private_key=None))
     return public_keys(connection)[0].id
+
+
+def revoke_key(connection: Connection, key_id: str) -> str:
+    """Stop publishing a key, and replace it if it signs. Returns the id of the one that signs."""
+    revoked_at = func.coalesce(signing_keys.c.revoked_at, literal(now(), Moment))
+    revoke = update(signing_keys).filter_by(id=key_id).values(revoked_at=revoked_at)
+    if not connection.execute(revoke).rowcount:
+        raise not_found("signing key", key_id)
+    newest = public_keys(connection)[0]
+    return rotate_key(connection) if newest.revoked_at else newest.id
 
 
 def _add_key(connection: Connection, number: int) -> None:

@@ -1,6 +1,7 @@
 """Backups. On either database a backup is one SQLite file, so it also moves a service between them.
 
-The file has the service's own schema, and says which revision of it.
+The file has the service's own schema, and says which revision of it. It holds nothing with which
+to forge a certificate: no private signing key, and not the secret of the noise.
 """
 
 import shutil
@@ -23,6 +24,7 @@ from sqlalchemy import (
 )
 
 from db import schema, tables
+from db.catalog import signing
 from db.database import Database
 from db.storage.blobs import block_key, features_key, store_of
 from db.storage.encoder_files import StoredFile, loosen
@@ -44,7 +46,7 @@ def back_up(database: Database, path: Path) -> dict[str, int]:
         raise ReaasError(f"there is no folder {path.parent}")
     with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as folder:
         partial = Path(folder) / "backup"
-        partial.touch(mode=0o600)  # it holds weights, inputs, webhook secrets and the signing key
+        partial.touch(mode=0o600)  # it holds weights, inputs and webhook secrets
         _migrate(partial)
         with _snapshot(database) as source, _open(partial, "rw") as target:
             target.exec_driver_sql("PRAGMA journal_mode=DELETE")  # one file, and written once
@@ -68,6 +70,7 @@ def restore(database: Database, path: Path) -> dict[str, int]:
             if target.execute(delete(loose_files).filter_by(file_id=file.file_id)).rowcount:
                 store_of(target).delete(target, file.keys)
         counts = _copy(source, target)
+        signing.rotate_key(target)
         if database.is_postgres:
             _advance_sequences(target)
     return counts
@@ -122,7 +125,9 @@ def _copy(source: Connection, target: Connection) -> dict[str, int]:
     for table in _KEPT:
         is_large = table in (tables.uploads, blocks, results)
         step = LARGE_ROWS_A_STEP if is_large else ROWS_A_STEP
-        for rows in source.execute(select(table).execution_options(yield_per=step)).partitions():
+        columns = [column for column in table.c if column is not tables.signing_keys.c.private_key]
+        query = select(*columns).execution_options(yield_per=step)
+        for rows in source.execute(query).partitions():
             target.execute(insert(table), [row._asdict() for row in rows])
             counts[table.name] += len(rows)
     for keys in _blob_keys(source):

@@ -22,7 +22,7 @@ class Part(StrEnum):
 
 
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
-    """Save everything in one file, as of one moment. The service may keep running."""
+    """Save all but the private signing key, as of one moment. The service may keep running."""
     from db import schema
     from db.operations.backup import back_up
     from service.settings import load_settings
@@ -41,6 +41,7 @@ def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) 
 
     with closing(open_database()) as database:
         _report("Restored", restore(database, file))
+    print("A new key signs. Revoke again any key revoked since the backup.", file=sys.stderr)
 
 
 def health(part: Part, port: Port = 8000) -> None:

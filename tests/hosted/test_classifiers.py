@@ -15,6 +15,7 @@ from db.operations.backup import back_up, restore
 from db.schema import migrate
 from kinds.heads import examine_head
 from models.hosting.runner import load_hosted_head
+from reaas import verify_certificate
 from reaas.bounds import Graph, Linear, MaxMin, ReLU
 from reaas.certification.heads import Head
 from reaas.certification.heads.head import WordOffsets
@@ -218,7 +219,7 @@ def test_extreme_weights_crash_no_worker_and_a_tie_gets_no_radius(service, alice
             assert {row["radius"] for row in rows} == {0}
 
 
-def test_a_backup_holds_the_heads_and_the_signing_key(service, make_service, tmp_path):
+def test_a_backup_holds_the_heads_and_the_public_key(service, make_service, tmp_path):
     alice = service.http("alice")
     host(alice, "pets", head_file(service))
     _, [before] = predict(service, alice, "pets", inputs=inputs(1))
@@ -231,4 +232,6 @@ def test_a_backup_holds_the_heads_and_the_signing_key(service, make_service, tmp
     other = make_service(database_url=f"sqlite:///{tmp_path / 'restored'}")
     _, [after] = predict(other, other.http("alice"), "pets", inputs=inputs(1))
     assert (after["label"], after["radius"]) == (before["label"], before["radius"])
-    assert after["certificate"].split(".")[0] == before["certificate"].split(".")[0]
+    assert after["certificate"].split(".")[0] != before["certificate"].split(".")[0]
+    keys = other.http("alice").get("/.well-known/jwks.json").json()
+    assert all(verify_certificate(row["certificate"], keys) for row in (before, after))

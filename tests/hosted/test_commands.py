@@ -1,7 +1,6 @@
 """The commands and calls around a hosted classifier, in this process."""
 
 import json
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -9,13 +8,14 @@ from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 import reaas
-from reaas import cli
+from db.catalog.signing import revoke_key
+from reaas import cli, verify_certificate
 from reaas.errors import USELESS_RADII, ReaasError
 from service.commands import signing
 from tests.client.files import write_npz
 from tests.hosted.conftest import embedded_only
-from tests.hosted.heads import head_file, host, sdk_of
-from tests.service.stepped import quota
+from tests.hosted.heads import head_file, host, predict, sdk_of
+from tests.service.stepped import inputs, quota
 from tests.support.tiny import random_images
 
 pytestmark = embedded_only
@@ -93,13 +93,19 @@ def test_a_small_call_still_warns_of_useless_radii(service, client):
 
 
 def test_rotate_prints_the_key_that_now_signs(service, client, monkeypatch):
-    @contextmanager
-    def transaction():
-        with service.database.writing() as connection:
-            yield connection
-
-    monkeypatch.setattr(signing, "transaction", transaction)
+    monkeypatch.setattr("service.settings.load_settings", lambda: service.stack.settings)
     [old] = client.signing_keys()["keys"]
     new = run("rotate", app=signing.signing).stdout.strip()
     rows = [line.split() for line in run("list", app=signing.signing).stdout.splitlines()[1:]]
     assert [(row[0], row[-1]) for row in rows] == [(new, "yes"), (old["kid"], "-")]
+
+
+def test_certificates_of_a_revoked_key_fail_against_the_published_keys(service, client):
+    alice = service.http("alice")
+    host(alice, "signed", head_file(service))
+    _, [answer] = predict(service, alice, "signed", inputs=inputs(1))
+    keys = client.signing_keys()
+    assert verify_certificate(answer["certificate"], keys)
+    service.change(revoke_key, keys["keys"][0]["kid"])
+    with pytest.raises(ReaasError):
+        verify_certificate(answer["certificate"], client.signing_keys())

@@ -33,7 +33,7 @@ def contents(service):
         return {
             table.name: sorted(connection.execute(select(table)).all(), key=repr)
             for table in tables.metadata.sorted_tables
-            if table not in (tables.bucket_folder, tables.noise_secret)
+            if table not in (tables.bucket_folder, tables.noise_secret, tables.signing_keys)
         }
 
 
@@ -119,4 +119,5 @@ def test_the_commands_save_and_restore_and_refuse_to_save_nothing(service, alice
     mistaken = run_command(new, "backup", "file", cwd=tmp_path, check=False)
     assert mistaken.returncode == 1 and "this database is empty" in mistaken.stderr
     assert service.stack.command("backup", "file", cwd=tmp_path).stderr == f"Saved: {counts}"
-    assert run_command(new, "restore", "file", cwd=tmp_path).stderr == f"Restored: {counts}"
+    said = run_command(new, "restore", "file", cwd=tmp_path).stderr
+    assert said.startswith(f"Restored: {counts}A new key signs.")
