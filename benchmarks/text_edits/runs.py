@@ -59,7 +59,7 @@ def results(stack):
     earlier, met = {}, True
     for data, radius, accuracy, certified_accuracy in TARGETS:
         out, flags = f"{data}-{radius}", ["--radius", radius, *earlier.get(data, ())]
-        flags += [] if data == "agnews" else ["--whole-texts", 0]
+        flags += ["--whole-texts", 800] if data == "agnews" else []
         files = data_file(f"{data}-train"), data_file(f"{data}-test")
         seconds, _ = certified(stack, *files, out, *flags)
         (OUT / out / "seconds.txt").write_text(str(seconds))
@@ -106,7 +106,7 @@ def scale(stack):
     for size in SIZES:
         drawn = [rows[i] for i in random.integers(len(rows), size=size)]
         files = written("train.csv", drawn[size // 5 :]), written("test.csv", drawn[: size // 5])
-        flags = ["--words-from", OUT / "agnews-2", "--whole-texts", 0]
+        flags = ["--words-from", OUT / "agnews-2"]
         costs.append(certified(stack, *files, "scale", *flags))
         print_row(size, *(f"{cost:.1f}" for cost in costs[-1]))
     return all(np.divide(costs[-1], costs[-2]) <= 1.1 * SIZES[-1] / SIZES[-2])
