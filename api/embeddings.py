@@ -63,7 +63,7 @@ def create_embeddings(header: Idempotent, body: EmbeddingsRequest) -> Response:
     wait = min(gives_up_at - time.monotonic(), service.config.max_wait_seconds)
     job = service.waiting_room.wait(job, wait)
     if job.finished_at:
-        response = reply(_embeddings(job, encoder, body.encoding_format))
+        response = reply(_embeddings(job, encoder, body))
         if time.monotonic() < gives_up_at:
             with service.database.writing() as connection:
                 withheld_jobs.collect_job(connection, job)
@@ -81,7 +81,9 @@ def _submit(body: EmbeddingsRequest, encoder: EncoderRow, key: str | None) -> Jo
     arrived, dimension = now(), encoder.facts.dimension
     if body.dimensions not in (None, dimension):
         raise invalid("dimensions", f"{encoder.name!r} gives {dimension}, and no other number")
-    inputs = [_as_input(text) for text in body.input]
+    if body.modality not in (None, encoder.modality):
+        raise invalid("modality", f"{encoder.name!r} takes {encoder.modality}, not {body.modality}")
+    inputs = [_as_input(text, body.modality) for text in body.input]
     for index, item in enumerate(inputs):
         if item.modality != encoder.modality:
             message = f"{encoder.name!r} takes {encoder.modality}, and input {index} is not"
@@ -102,12 +104,12 @@ def _read_timeout() -> float:
     return seconds if seconds > 0 else math.inf
 
 
-def _as_input(text: str) -> Input:
-    uri = _DATA_URI.match(text)
+def _as_input(text: str, modality: str | None) -> Input:
+    uri = None if modality == "text" else _DATA_URI.match(text)
     return Input(image=text[uri.end() :]) if uri else Input(text=text)
 
 
-def _embeddings(job: JobRow, encoder: EncoderRow, form: str | None) -> EmbeddingList:
+def _embeddings(job: JobRow, encoder: EncoderRow, body: EmbeddingsRequest) -> EmbeddingList:
     if job.status == "cancelled":
         raise Refusal("cancelled", f"{job.id} was cancelled")
     with parts().database.reading() as connection:
@@ -117,16 +119,25 @@ def _embeddings(job: JobRow, encoder: EncoderRow, form: str | None) -> Embedding
         for index, entry in enumerate(part.entries, part.start):
             if "error" in entry:
                 raise invalid("input", f"input {index}: {entry['error']}")
+            if entry.get("cut_short") and not body.truncate:
+                raise invalid("input", f"input {index}: {_too_long(encoder)}")
         rows.extend([] if part.features is None else part.features)
     if len(rows) < job.total:
         raise Refusal("cancelled", f"{job.id} was deleted")
-    vectors = (
-        base64.b64encode(it.data).decode() if form == "base64" else it.tolist() for it in rows
-    )
+    as_base64 = body.encoding_format == "base64"
+    vectors = (base64.b64encode(row.data).decode() if as_base64 else row.tolist() for row in rows)
     return EmbeddingList(
         data=[Embedding(index=index, embedding=vector) for index, vector in enumerate(vectors)],
         model=encoder.name,
         usage=EmbeddingUsage(prompt_tokens=job.queries, total_tokens=job.queries),
+    )
+
+
+def _too_long(encoder: EncoderRow) -> str:
+    unit = "words" if encoder.facts.has_synonyms else "tokens"
+    return (
+        f"the text is longer than the {encoder.facts.max_words:,} {unit} that {encoder.name!r} "
+        'reads. Split it, or send "truncate": true to embed only its start'
     )
 
 

@@ -86,6 +86,22 @@ def test_texts_and_images_get_their_features_and_each_call_is_billed(customer, t
     assert customer.client.models.retrieve("tiny").object == "model"
 
 
+def test_a_text_is_cut_short_only_when_the_request_asks(customer):
+    most = random_encoder("pooled").lexicon.max_words
+    fits, texts = "film " * most, ["film " * most + ending for ending in ("good", "bad")]
+    with pytest.raises(openai.BadRequestError, match=f"input 1: .* the {most} words") as caught:
+        customer.embed("words", [fits, *texts])
+    assert (caught.value.param, customer.billed) == ("input", 0)
+    cut = vectors(customer.embed("words", [fits, *texts], extra_body={"truncate": True}))
+    assert (customer.billed, len(customer.jobs())) == (3, 1)
+    assert cut == vectors(customer.embed("words", fits)) * 3
+
+
+def test_a_request_may_state_its_modality(customer):
+    for model, modality in (("words", "text"), ("tiny", "image")):
+        assert len(customer.embed(model, URIS, extra_body={"modality": modality}).data) == 2
+
+
 def test_a_client_that_times_out_and_retries_is_billed_once(customer):
     response = customer.embed("words", TEXTS, after=lambda: len(customer.sent) > 1, timeout=2)
     assert len(customer.sent) > 1 and len(response.data) == customer.billed == 2
@@ -120,7 +136,8 @@ def test_errors_have_openais_shape_and_cost_nothing(customer):
         ("tiny", [*URIS, "data:image/png;base64,AAAA"], {}, "input", "input 2:"),
         ("tiny", [URIS[0], "a cat"], {}, "input", "input 1 is not"),
         ("words", [[1, 2], [3]], {}, "input", "token arrays"),
-        ("words", [1, 2], {}, "input", "token arrays"),
+        ("words", [1, 2], {}, "input", "check_embedding_ctx_length=False"),
+        ("words", ["a"], {"extra_body": {"modality": "image"}}, "modality", "takes text"),
         ("words", ["a", ""], {}, "input", "not empty"),
         ("words", ["a"] * 2049, {}, "input", "2,048"),
         ("tiny", URIS, {"dimensions": 2}, "dimensions", f"gives {DIMENSION}"),

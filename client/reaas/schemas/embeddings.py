@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, StrictInt, field_validator
+from pydantic import BaseModel, Field, StrictBool, StrictInt, field_validator
 
 from reaas.schemas.base import Name, RequestBody
 
@@ -16,6 +16,12 @@ class EmbeddingsRequest(RequestBody):
     )
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: StrictInt | None = Field(None, description="Only the encoder's own is accepted.")
+    modality: Literal["text", "image"] | None = Field(
+        None, description="Must be the encoder's. With `text`, a `data:` URI is read as a text."
+    )
+    truncate: StrictBool = Field(
+        False, description="Read only the start of a text that is too long, and do not refuse it."
+    )
     user: str | None = Field(None, description="Ignored.")
 
     @field_validator("input", mode="before")
@@ -26,7 +32,10 @@ class EmbeddingsRequest(RequestBody):
         if not 1 <= len(items) <= MAX_EMBEDDINGS:
             raise ValueError(f"give 1 to {MAX_EMBEDDINGS:,} inputs, and not {len(items):,}")
         if any(isinstance(item, int | list) for item in items):
-            raise ValueError("token arrays are not supported: send the texts themselves")
+            raise ValueError(
+                "token arrays are not supported: send the texts themselves. "
+                "In LangChain, give OpenAIEmbeddings check_embedding_ctx_length=False"
+            )
         if not all(item and isinstance(item, str) for item in items):
             raise ValueError("each input must be a string that is not empty")
         return items
