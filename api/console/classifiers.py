@@ -4,6 +4,7 @@ import hashlib
 from contextlib import suppress
 from typing import Any
 
+import jwt
 from flask import Response, request
 from flask_openapi import APIBlueprint
 from pydantic import Field
@@ -121,7 +122,10 @@ def _answer(job: JobRow) -> dict[str, Any]:
     shown: dict[str, Any] = {"result": result}
     if isinstance(raw, str):
         size, threat = int(result["radius"]), result["threat"]
-        shown |= {"text": raw, "pieces": radius.reworded(raw, size, threat, job.encoder_digest)}
+        claims = jwt.decode(result["certificate"], options={"verify_signature": False})
+        tokeniser = claims.get("tokeniser", 2)  # the only one of heads before it was signed
+        pieces = radius.reworded(raw, size, threat, job.encoder_digest, tokeniser)
+        shown |= {"text": raw, "pieces": pieces}
     elif raw is not None:
         with suppress(InputError):
             shown |= radius.pictured(raw, result["radius"])

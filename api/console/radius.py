@@ -10,7 +10,7 @@ from api.synonyms import lexicon_of
 from reaas.certification.threats.pixel_changes import EVERYDAY_CHANGES, changed_image
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail
-from reaas.words.tokeniser import find_words
+from reaas.words.voters import find_voters
 
 SIDE, CHANGED_SIDE = 256, 512
 _decoding = threading.Lock()  # a photograph can take hundreds of megabytes
@@ -38,14 +38,16 @@ def pictured(raw: RawInput, radius: float) -> dict[str, Any]:
     return shown
 
 
-def reworded(text: str, radius: int, threat: str, encoder_digest: str) -> list[tuple[str, str]]:
+def reworded(
+    text: str, radius: int, threat: str, encoder_digest: str, tokeniser: int
+) -> list[tuple[str, str]]:
     """The text in pieces, each with what replaces it, if anything. The longest words go first."""
     if threat == "synonyms":
         lexicon = lexicon_of(encoder_digest)
         words, _ = lexicon.split(text, parts().config.max_words)
         swaps = [(it, others[0]) for it in words if (others := lexicon.synonyms_of(it[0]))]
     else:
-        swaps = [(it, "any word") for it in find_words(text)]
+        swaps = [(word.written, "any word") for word in find_voters(text, tokeniser)]
     swaps.sort(key=lambda swap: -len(swap[0][0]))
     pieces, position = [], 0
     for word, other in sorted(swaps[:radius], key=lambda swap: swap[0].start()):

@@ -71,7 +71,12 @@ def test_a_large_picture_is_changed_in_its_middle_and_a_text_in_its_longest_word
     changed = shown["changed"]
     assert shown["part"] == (300, 512)
     assert np.linalg.norm(changed.spread - changed.original) == pytest.approx(2, rel=0.01)
-    assert radius.reworded("A superb, long film", 2, "edits", "") == [
+    assert radius.reworded("很好看", 1, "edits", "", 3) == [
+        ("", ""),
+        ("很", "any word"),
+        ("好看", ""),
+    ]
+    assert radius.reworded("A superb, long film", 2, "edits", "", 2) == [
         ("A ", ""),
         ("superb", "any word"),
         (", ", ""),
