@@ -29,8 +29,7 @@ from benchmarks.support.stack import running_stack
 from models import load_encoder
 from models.bundled import bundled_encoders
 from models.image.f2iperturb import Queries, attack_radii, f2iperturb
-from models.image.f2iperturb.lirpa import algorithm_1
-from models.image.f2iperturb.lirpa_import import import_auto_lirpa
+from models.image.f2iperturb.lirpa import algorithm_1, import_auto_lirpa
 from models.registration import prepare_encoder
 
 OURS = ("crown", "local", "lipschitz", "default")

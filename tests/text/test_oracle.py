@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from models.image.f2iperturb.lirpa_import import import_auto_lirpa
+from models.image.f2iperturb.lirpa import import_auto_lirpa
 from models.text.lstm_bounds import Interval, tanh_band
 from tests.text.encoders import SYNONYMS, random_encoder
 

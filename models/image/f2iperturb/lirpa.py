@@ -1,7 +1,12 @@
 """`auto_lirpa`: the paper's Algorithm 1 as published, with that library computing the bounds."""
 
+import logging
+import sys
 import warnings
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,12 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from models.image.f2iperturb.crown import crown_distances, crown_radii
-from models.image.f2iperturb.lirpa_import import import_auto_lirpa
 from models.image.f2iperturb.queries import Certified, Queries
 from reaas.bounds import Add, Conv, Flatten, Graph, Layer, Linear, ReLU, Reshape, Scale, Shape
 from reaas.bounds.layer import pair, sides
 
 _TOP, _PRECISION, _LARGEST_TOP = 10.0, 0.001, 1e6
+
+_EXPORTER = "torch.onnx._internal.torchscript_exporter"
+_RECURSION_LIMIT = 10_000
 
 
 class LirpaCrown:
@@ -157,3 +164,37 @@ def _module(layer: Layer, shape: Shape) -> nn.Module:
     module.weight.data.copy_(weight)
     module.bias.data.copy_(torch.zeros(()) if bias is None else bias)
     return module
+
+
+@cache
+def import_auto_lirpa() -> Any:
+    """Release 0.3, the one on PyPI, which was written for a torch of 2022."""
+    for opset in range(9, 21):
+        import_module(f"torch.onnx.symbolic_opset{opset}")
+    _restore_old_names()
+    # The library adds a log handler and changes the warning filters.
+    handlers = logging.root.handlers[:]
+    with warnings.catch_warnings(record=True):
+        library = import_module("auto_LiRPA")
+    logging.root.handlers[:] = handlers
+    # It also allows a million frames, which turns any RecursionError into a segmentation fault.
+    sys.setrecursionlimit(min(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    named_members = library.BoundedModule._named_members
+    library.BoundedModule._named_members = (
+        lambda self, members, prefix="", recurse=True, remove_duplicate=True: named_members(
+            self, members, prefix, recurse
+        )
+    )
+    return library
+
+
+def _restore_old_names() -> None:
+    stand_in = ModuleType("numpy.lib.arraysetops")
+    vars(stand_in)["isin"] = np.isin
+    sys.modules.setdefault(stand_in.__name__, stand_in)
+    settings = import_module(f"{_EXPORTER}._globals").GLOBALS
+    vars(import_module("torch.onnx.symbolic_helper"))["_set_opset_version"] = lambda opset: setattr(
+        settings, "export_onnx_opset_version", opset
+    )
+    node: Any = torch._C.Node
+    node.__getitem__ = lambda self, name: getattr(self, self.kindOf(name))(name)
