@@ -1,18 +1,23 @@
 """An image encoder: the front layer, then a graph of layers, all in float64."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from models.encoder import EncoderError
+from models.image.front import Front
 from models.image.pixels import PixelEncoder
 from reaas.bounds import Conv, Graph
 from reaas.bounds.backward import block_values
 from reaas.bounds.lowering import Lowered, lower
+from reaas.bounds.norms import lengths
+from reaas.bounds.rounding import UNIT, Rounding
 from reaas.bounds.storage import build_graph, describe_graph
 
 
@@ -106,6 +111,46 @@ class ImageEncoder(PixelEncoder):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.graph.forward(inputs)
+
+    def features_and_errors(self, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The float64 features of NHWC pixels, and the error to allow for each image, in L2."""
+        front, step = self.front_of(pixels), self.block_size
+        blocks = (front.forward(pixels[at : at + step]) for at in range(0, len(pixels), step))
+        features, errors = map(torch.cat, zip(*map(self._rounding.at, blocks), strict=True))
+        return features, errors + self._front_error(front)
+
+    def largest_length_and_error(self, front: Front) -> tuple[float, float]:
+        """Bounds on both over every image of one shape, which need no forward pass."""
+        length, error = self._largest_length_and_graph_error
+        return length, error + self._front_error(front)
+
+    def error_growth(self, front: Front) -> float:
+        """What each unit of L2 change to an image adds to the error."""
+        return (self._rounding.growth + self._front_charge(front)) * front.norm
+
+    @cached_property
+    def _rounding(self) -> Rounding:
+        return Rounding.of(self.graph, self.proof.products)
+
+    @cached_property
+    def _largest_length_and_graph_error(self) -> tuple[float, float]:
+        """Resizing and mixing colours take averages, so each value stays within 1/2 of mid-grey."""
+        channels, height, width = self.input_shape
+        front, grey = self.front(self.input_shape), np.full((1, height, width, channels), 0.5)
+        features, errors = self._rounding.at(front.forward(grey))
+        reach = front.norm * math.sqrt(grey.size) / 2
+        error = float(errors) + self._rounding.growth * reach
+        return float(lengths(features)) + self.proof.constant * reach + error, error
+
+    def _front_charge(self, front: Front) -> float:
+        terms = 8 + (sum(front.source) if front.resizes else 0)
+        return UNIT * terms * self.proof.products[-1]
+
+    def _front_error(self, front: Front) -> float:
+        """The front layer's weights are not negative, and pixels are at most 1."""
+        offset = math.hypot(*(mean / std for mean, std in zip(front.mean, front.std, strict=True)))
+        sums = front.norm * math.sqrt(math.prod(front.source))
+        return self._front_charge(front) * (sums + offset * math.sqrt(math.prod(front.target[1:])))
 
     def to_file(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         description, tensors = describe_graph(self.graph)

@@ -10,8 +10,8 @@ from models.encoder import EncoderError
 from models.image.draws import rescaled
 from models.image.encoder import ImageEncoder, Proof
 from models.image.f2iperturb import Queries, attack_radii, costs, f2iperturb
-from models.image.f2iperturb.lanczos import FAILURE_PROBABILITY
-from models.image.f2iperturb.local import global_constant
+from models.image.f2iperturb.lipschitz import global_constant
+from models.image.f2iperturb.small_gain import FAILURE_PROBABILITY
 from models.image.limits import check_graph
 from reaas.errors import USELESS_RADII
 

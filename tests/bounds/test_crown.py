@@ -4,9 +4,8 @@ import torch
 from hypothesis import given, settings
 
 from reaas.bounds import Add, Graph, Linear, ReLU, backward, margin_radii
-from reaas.bounds.crown import Crown
+from reaas.bounds.crown import Crown, L2Ball
 from reaas.bounds.lowering import lower
-from reaas.bounds.regions import L2Ball
 from reaas.bounds.search import largest_accepted
 from tests.bounds.random_graphs import GraphMaker, climb, jacobian, seeds
 

@@ -11,7 +11,7 @@ from scipy.stats import chi
 
 from models import ImageEncoder
 from models.image.f2iperturb import Queries, lanczos
-from models.image.f2iperturb.local import global_constant, proven_radii
+from models.image.f2iperturb.lipschitz import global_constant, proven_radii
 from models.image.f2iperturb.slopes import Slopes, local_slopes
 from models.image.f2iperturb.small_gain import Multipliers, SmallGain
 from reaas.bounds import Flatten, Graph, Linear, ReLU

@@ -13,8 +13,7 @@ from models.image.f2iperturb import Queries, f2iperturb, lirpa
 from models.image.f2iperturb.costs import method_seconds
 from models.registration import prepare_encoder
 from reaas.bounds import Add, Conv, Flatten, MaxMin, ReLU, Scale
-from reaas.bounds.crown import Crown
-from reaas.bounds.regions import L2Ball
+from reaas.bounds.crown import Crown, L2Ball
 from tests.bounds.random_graphs import GraphMaker
 
 prepared = cache(prepare_encoder)

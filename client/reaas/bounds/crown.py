@@ -3,15 +3,66 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from reaas.bounds.activations import ReLU
-from reaas.bounds.backward import backward, measure_neurons
+from reaas.bounds.backward import backward, block_values, measure_neurons
 from reaas.bounds.graph import Graph
-from reaas.bounds.regions import Region
+from reaas.bounds.lowering import lower
+from reaas.bounds.norms import lengths
+from reaas.bounds.rounding import Rounding, agree
 from reaas.bounds.rows import Rows, dot
+from reaas.bounds.search import largest_accepted
+
+Roots = tuple[Tensor, Tensor | None, Tensor | None]
+# Of the largest that a quadratic form's terms can add up to: what cancellation may hide.
+_CANCELLED = 1e-13
+
+
+class Region(Protocol):
+    @property
+    def centres(self) -> Tensor: ...
+
+    def reach(self, rows: Rows) -> Tensor:
+        """The most that each form can rise from its centre: inputs x rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class L2Ball:
+    """The points `centre + S d` with |d| <= radius.
+
+    S is the identity, or the Kronecker product of `roots`, which are square matrices for the
+    channels, rows and columns of an image. The last two may both be None, for the identity.
+    """
+
+    centres: Tensor
+    radii: Tensor
+    roots: Roots | None = None
+
+    def reach(self, rows: Rows) -> Tensor:
+        return self.radii[:, None] * self._dual_norms(rows).flatten(1)
+
+    def _dual_norms(self, rows: Rows) -> Tensor:
+        values = rows.inside()
+        channels, down, across = self.roots or (None, None, None)
+        if channels is not None:
+            values = values @ channels.to(values.dtype)
+        if down is None or across is None:
+            return lengths(values.flatten(3))
+        # |S^T a|^2 = a^T (S S^T) a needs S S^T only within the window.
+        tall, wide = (
+            rows.axis_windows(axis, root.to(values.dtype))
+            for axis, root in enumerate((down, across))
+        )
+        tall, wide, sizes = tall @ tall.mT, wide @ wide.mT, lengths(values.flatten(3))
+        units = values / sizes.masked_fill(sizes == 0, 1)[..., None, None, None]
+        spread = torch.einsum("bpsyxc,pyi,pxj->bpsijc", units, tall, wide)
+        hidden = _CANCELLED * tall.abs().sum(dim=2).max() * wide.abs().sum(dim=2).max()
+        return sizes * ((spread * units).flatten(3).sum(dim=3).clamp(min=0) + hidden).sqrt()
 
 
 @dataclass(frozen=True)
@@ -103,3 +154,38 @@ class Crown:
         far = self.moves(value, -inward * ~(centre.abs() >= near))
         ends = centre + inward * near, centre - inward * far
         return torch.minimum(*ends), torch.maximum(*ends)
+
+
+@torch.no_grad()
+def margin_radii(graph: Graph, centres: Tensor, specs: Tensor) -> Tensor:
+    """For each input, a float64 radius within which all its `specs @ output` stay positive.
+
+    `specs` is inputs x forms x outputs. A form that is all zeros asks for nothing.
+    """
+    graphs = {
+        exact: lower(graph, centres.device, dtype).graph
+        for exact, dtype in ((False, torch.float32), (True, torch.float64))
+    }
+    centres, specs = centres.double(), specs.double()
+    graph, sizes = graph.to(centres.device, torch.float64), lengths(specs)
+    rounding = Rounding.of(graph, graph.lipschitz_constants())
+    outputs, errors = rounding.at(centres)
+    errors = errors.where(agree(graphs[True].forward(centres), outputs, errors), torch.inf)
+    margins = (specs @ outputs[..., None])[..., 0] - sizes * errors[:, None]
+    margins = margins.masked_fill(~specs.any(dim=2), torch.inf)
+    step = max(1, 4 * block_values(centres.device) // max(graph.sizes) ** 2)
+
+    def load(which: np.ndarray, radii: np.ndarray, exact: bool) -> np.ndarray:
+        dtype = torch.float64 if exact else torch.float32
+        loads = []
+        for start in range(0, len(which), step):
+            block = torch.as_tensor(which[start : start + step], device=centres.device)
+            chosen, tried = centres[block].to(dtype), radii[start : start + step]
+            crown = Crown(graphs[exact], L2Ball(chosen, chosen.new_tensor(tried)))
+            falls = crown.rise(crown.graph.output, Rows.whole(-specs[block].to(dtype)))
+            falls = falls + sizes[block] * rounding.growth * centres.new_tensor(tried)[:, None]
+            loads.append((falls / margins[block]).amax(dim=1))
+        return torch.cat(loads).cpu().numpy()
+
+    guesses = (margins / sizes).amin(dim=1)
+    return centres.new_tensor(largest_accepted(load, guesses.cpu().numpy())) * (1 - 1e-9)

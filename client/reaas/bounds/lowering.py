@@ -16,7 +16,7 @@ from torch import Tensor
 from reaas.bounds.activations import Clip, LeakyReLU, MaxMin, MaxPool, ReLU
 from reaas.bounds.graph import Graph, Node
 from reaas.bounds.layer import Add, Layer, Shape, pair, sides
-from reaas.bounds.selection import Concat, Take
+from reaas.bounds.rearranging import Concat, Take
 from reaas.bounds.weighted import Mix, Resample, Scale
 
 

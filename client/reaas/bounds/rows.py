@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reaas.bounds.layer import AffineLayer, Shape, pair, sides
-from reaas.bounds.selection import Take
+from reaas.bounds.rearranging import Take
 from reaas.bounds.weighted import Conv, Mix, Resample, Scale
 
 

@@ -9,8 +9,7 @@ from torch import Tensor
 from reaas.bounds.activations import Clip, LeakyReLU, MaxMin, MaxPool, ReLU
 from reaas.bounds.graph import Graph, Node
 from reaas.bounds.layer import Add, Layer
-from reaas.bounds.permutations import Flatten, Reshape, Shift, Transpose
-from reaas.bounds.selection import Concat, Take
+from reaas.bounds.rearranging import Concat, Flatten, Reshape, Shift, Take, Transpose
 from reaas.bounds.weighted import Conv, Linear, Mix, Resample, Scale
 
 # Stored files use these names, and each layer's field names.

@@ -7,9 +7,8 @@ import numpy as np
 from models.image.f2iperturb.attack import attack_radii
 from models.image.f2iperturb.costs import method_seconds
 from models.image.f2iperturb.crown import at_least_crown, crown_radii
-from models.image.f2iperturb.lipschitz import lipschitz_radii
+from models.image.f2iperturb.lipschitz import lipschitz_radii, local_radii
 from models.image.f2iperturb.lirpa import lirpa_radii
-from models.image.f2iperturb.local import local_radii
 from models.image.f2iperturb.queries import LARGEST, Certified, Queries
 
 __all__ = ["METHODS", "Certified", "Queries", "attack_radii", "f2iperturb"]

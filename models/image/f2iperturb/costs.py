@@ -10,8 +10,8 @@ import torch
 
 from models.image.encoder import ImageEncoder
 from models.image.f2iperturb.attack import RESTARTS, STEPS
-from models.image.f2iperturb.lanczos import proof_steps
 from models.image.f2iperturb.lirpa import lirpa_supports, uses_patches
+from models.image.f2iperturb.small_gain import proof_steps
 from models.image.f2iperturb.tuning import RANK
 from models.image.limits import can_be_lowered
 from reaas.bounds import Graph

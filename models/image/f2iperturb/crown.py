@@ -6,13 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.image.f2iperturb.moves import neuron_moves
+from models.image.f2iperturb.moves import is_sampled, measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Certified, Queries
-from models.image.f2iperturb.sampling import is_sampled, measure_or_estimate
 from reaas.bounds.backward import backward, measure_neurons
-from reaas.bounds.crown import Crown
+from reaas.bounds.crown import Crown, L2Ball
 from reaas.bounds.norms import lengths
-from reaas.bounds.regions import L2Ball
 from reaas.bounds.rows import Rows
 from reaas.bounds.search import largest_accepted
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from models.image.encoder import ImageEncoder
 from models.image.front import Front
-from models.image.rounding import error_growth, features_and_errors
 from reaas.bounds.norms import lengths
 from reaas.bounds.rounding import agree
 
@@ -55,11 +54,11 @@ class Queries:
     @property
     def growth(self) -> float:
         """The rounding error that each unit of radius adds to a bound on the features' move."""
-        return error_growth(self.encoder, self.front)
+        return self.encoder.error_growth(self.front)
 
     @cached_property
     def _features_and_errors(self) -> tuple[Tensor, Tensor]:
-        return features_and_errors(self.encoder, self.pixels)
+        return self.encoder.features_and_errors(self.pixels)
 
     def select(self, chosen: slice | np.ndarray) -> "Queries":
         return replace(self, pixels=self.pixels[chosen], feature_radii=self.feature_radii[chosen])

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.image.f2iperturb.moves import layer_moves, neuron_moves
+from models.image.f2iperturb.moves import layer_moves, measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Queries
-from models.image.f2iperturb.sampling import measure_or_estimate
 from reaas.bounds.backward import backward
+from reaas.bounds.crown import L2Ball
 from reaas.bounds.norms import lengths
-from reaas.bounds.regions import L2Ball
 from reaas.bounds.rows import Rows, dot
 
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from models.image.encoder import ImageEncoder
-from models.image.f2iperturb.lanczos import EPS
-from models.image.f2iperturb.small_gain import Multipliers, SmallGain
+from models.image.f2iperturb.small_gain import EPS, Multipliers, SmallGain
 
 RANK = 12
 # The norm to aim at: the proof's own slack, and a little for what so few vectors miss.

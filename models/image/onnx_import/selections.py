@@ -19,7 +19,7 @@ from models.image.onnx_import.translation import (
     weight,
 )
 from reaas.bounds import Concat, Layer, Take
-from reaas.bounds.permutations import Permutation
+from reaas.bounds.rearranging import Permutation
 
 # How far back, and through values of what size, the parts of a concatenation are traced.
 _TRACED_LAYERS, _TRACED_VALUES = 8, 2**20

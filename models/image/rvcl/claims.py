@@ -9,7 +9,6 @@ from torch import Tensor
 
 from models.image.encoder import ImageEncoder
 from models.image.front import Front
-from models.image.rounding import error_growth, features_and_errors
 from reaas.bounds.norms import lengths
 
 # Of the features' norm: what a proof leaves spare for the float64 rounding of a claim itself.
@@ -80,7 +79,7 @@ class Claims:
     @cached_property
     def error(self) -> Tensor:
         """What float64 may do to the features, in L2."""
-        return features_and_errors(self.encoder, self.pixels[None])[1][0]
+        return self.encoder.features_and_errors(self.pixels[None])[1][0]
 
     @property
     def margins(self) -> Tensor:
@@ -88,7 +87,7 @@ class Claims:
 
     def error_within(self, distance: float) -> Tensor:
         """The same for any image within this L2 distance."""
-        return self.error + error_growth(self.encoder, self.front) * distance
+        return self.error + self.encoder.error_growth(self.front) * distance
 
     def slack(self, distance: float = 0.0, move: float = 0.0) -> Tensor:
         """What a proof must leave spare for rounding, over images within an L2 `distance` whose
