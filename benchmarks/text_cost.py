@@ -21,7 +21,7 @@ from models.bundled import bundled_encoders
 from models.runners import ChunkRequest, run_chunk
 from models.text.encoder import TextEncoder
 from models.text.lstm import LstmEncoder
-from models.text.lstm_training import LstmSettings
+from models.text.recipes import LstmSettings
 from reaas.data import open_dataset
 from reaas.words.tokeniser import find_words
 

@@ -1,15 +1,15 @@
-"""Labelled texts, read and ready for a recipe."""
+"""Labelled texts and a provider's table of synonyms, read and ready for a recipe."""
 
 import hashlib
 import json
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from models.text.encoder import Rows
-from models.text.synonyms import read_synonyms
 from reaas.data import Dataset
 from reaas.errors import DataError, ReaasError
 from reaas.words.lexicon import Lexicon
@@ -17,6 +17,7 @@ from reaas.words.tokeniser import find_words
 
 # An encoder has one feature a class, and so its table of words has a column for each.
 MAX_CLASSES = 256
+EXAMPLE = '{"good": ["nice", "decent"]}'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +64,23 @@ def read_corpus(data: Dataset, settings: TextSettings) -> Corpus:
     lexicon = Lexicon(vocabulary, synonyms, settings.max_words)
     targets = torch.tensor([classes.index(label) for label in labels])
     return Corpus(lexicon, [lexicon.read(text).rows for text in texts], targets, classes)
+
+
+def read_synonyms(path: Path | str) -> dict[str, list[str]]:
+    """Read a JSON object from words to lists of words. A repeated word keeps all its lists."""
+    try:
+        pairs = json.loads(Path(path).read_bytes(), object_pairs_hook=tuple)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not JSON like {EXAMPLE}: {error}") from error
+    if not isinstance(pairs, tuple):
+        raise DataError(f"{path} must hold one JSON object, like {EXAMPLE}")
+    table: dict[str, list[str]] = {}
+    for word, synonyms in pairs:
+        if not (isinstance(synonyms, list) and all(isinstance(each, str) for each in synonyms)):
+            raise DataError(f"{path}: the synonyms of {word[:40]!r} must be a list of words")
+        table.setdefault(word, []).extend(synonyms)
+    if not any(table.values()):
+        raise DataError(f"{path} lists no synonyms")
+    return table

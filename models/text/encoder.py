@@ -1,4 +1,4 @@
-"""What the text encoders share: a table of word vectors, and the step from bounds to a radius."""
+"""What the text encoders share: word vectors, synonyms, and the step from bounds to a radius."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from models.encoder import EncoderError
 from models.image.f2iperturb.queries import after_rounding
-from models.text.synonyms import Substitutions
 from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
 
 Rows = Sequence[int]
@@ -106,3 +105,39 @@ def box_radius(reach: np.ndarray) -> np.ndarray:
     """Algorithm 2's distance, from how far each feature can rise and then how far each can fall."""
     dimension = reach.shape[1] // 2
     return np.linalg.norm(np.maximum(reach[:, :dimension], reach[:, dimension:]), axis=1)
+
+
+class Substitutions:
+    """Every allowed replacement as a pair of rows, `source` to `target`, sorted by source."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        rows = lexicon.rows
+        pairs = [(rows[w], rows[s]) for w in rows for s in lexicon.synonyms_of(w)]
+        self.source, self.target = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
+        self.counts = torch.bincount(self.source, minlength=len(lexicon))
+        self._first = self.counts.cumsum(0) - self.counts
+
+    def moves(self, vectors: Tensor) -> Tensor:
+        """How each replacement changes its word's vector."""
+        return vectors.index_select(0, self.target) - vectors.index_select(0, self.source)
+
+    def worst(self, harm: Tensor) -> Tensor:
+        """For each word, the most harm that one of its replacements does, and at least 0."""
+        return largest_by_owner(harm, self.source, len(self.counts))
+
+    def within(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Every replacement that a text allows: its position, and its index among the pairs."""
+        return ranges(self._first[rows], self.counts[rows])
+
+
+def ranges(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """These ranges laid end to end: which of them each number is from, and the number."""
+    owners = torch.repeat_interleave(lengths)
+    offsets = starts - (lengths.cumsum(0) - lengths)
+    return owners, offsets[owners] + torch.arange(len(owners))
+
+
+def largest_by_owner(values: Tensor, owners: Tensor, count: int) -> Tensor:
+    """Row i is the elementwise maximum of 0 and the rows of `values` whose owner is i."""
+    index = owners[:, None].expand_as(values)
+    return values.new_zeros(count, values.shape[1]).scatter_reduce(0, index, values, "amax")

@@ -8,9 +8,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from models.encoder import EncoderError
-from models.text.encoder import Movement, Rows, TextEncoder, box_radius, worst_totals
+from models.text.encoder import (
+    Movement,
+    Rows,
+    Substitutions,
+    TextEncoder,
+    box_radius,
+    largest_by_owner,
+    worst_totals,
+)
 from models.text.lstm_bounds import Cell, Interval, linear_upper_bound, sum_errors, trace_intervals
-from models.text.synonyms import Substitutions, largest_by_owner
 from reaas.bounds.norms import lengths
 from reaas.bounds.rounding import UNIT
 

@@ -10,14 +10,14 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from models.files import encoder_digest, load_encoder
-from models.image.pretrain.augment import CONTRASTIVE_VIEWS, Augmentation
 from models.image.pretrain.convolutional import (
     ARCHITECTURES,
     ConvolutionalNetwork,
     NormProduct,
     most_harmful,
 )
-from models.image.pretrain.patches import PatchNetwork, StagePlan
+from models.image.pretrain.images import CONTRASTIVE_VIEWS, Augmentation
+from models.image.pretrain.lipschitz import PatchNetwork, StagePlan
 from models.recipes import pretrain
 from models.training import Run
 from reaas.data import open_dataset

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.text.synonyms import read_synonyms
+from models.text.corpus import read_synonyms
 from reaas.errors import DataError, InputError
 from reaas.words import split_words
 from reaas.words.lexicon import UNKNOWN, Lexicon

@@ -12,9 +12,8 @@ from torch import Tensor
 from models.image.audit.white_box import paper_head, stack_features
 from models.image.encoder import ImageEncoder
 from models.image.f2iperturb import Queries, f2iperturb
-from models.image.pretrain.augment import Augmentation
 from models.image.pretrain.convolutional import ConvolutionalNetwork
-from models.image.pretrain.images import MEAN, Images
+from models.image.pretrain.images import MEAN, Augmentation, Images
 from models.training import Run, Schedule, Trainer, train
 from reaas.bounds import Graph, Scale
 from reaas.certification.methods.seaas.stacks import Stacks

@@ -1,1 +1,1 @@
-"""Pre-training. A recipe is one module, and one line in `recipes.RECIPES`."""
+"""Pre-training. A recipe is its settings, an `ImageTrainer`, and a line in `IMAGE_RECIPES`."""

@@ -1,5 +1,6 @@
-"""The two papers' convolutional encoders, and what the recipes that train them share."""
+"""The two papers' convolutional encoders, and the recipes that train them."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,13 +9,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.image.pretrain.images import MEAN, Images
-from models.image.pretrain.trainer import ImageSettings, ImageTrainer
+from models.image.pretrain.images import (
+    CONTRASTIVE_VIEWS,
+    MEAN,
+    Images,
+    ImageSettings,
+    ImageTrainer,
+)
 from models.training import Schedule
 from reaas.bounds import Conv, Flatten, Graph, Layer, Linear, ReLU
 from reaas.errors import ReaasError
 
 POWER_ITERATIONS = 10
+
+KEY_MOMENTUM = 0.99
+QUEUE_LENGTH = 4096
+CENTRING_RATE = 0.1
 
 
 class Convolution(NamedTuple):
@@ -136,3 +146,115 @@ def most_harmful(
         (gradient,) = torch.autograd.grad(loss(x.requires_grad_()), x)
         x = (x.detach() + 2.5 * epsilon / steps * gradient.sign()).clamp(low, high)
     return x
+
+
+@dataclass(frozen=True)
+class MocoSettings(ConvolutionalSettings):
+    spectral: float = 0.00075
+    temperature: float = 0.1
+
+
+class Moco(ConvolutionalTrainer):
+    """MoCo (He et al., 2020): match a view to its twin's key, among a queue of earlier keys."""
+
+    augmentation = CONTRASTIVE_VIEWS
+    queue: Tensor
+
+    def __init__(self, images: Images, settings: MocoSettings) -> None:
+        super().__init__(images, settings)
+        self.temperature = settings.temperature
+        self.key_network = copy.deepcopy(self.network).requires_grad_(False)
+        # A queue longer than the data would hold every image as its own negative.
+        keys = torch.randn(min(QUEUE_LENGTH, len(images)), self.network.dimension)
+        self.register_buffer("queue", F.normalize(keys))
+
+    def loss(self, positions: Tensor) -> Tensor:
+        features = self.network(self.views(positions))
+        queries = _directions(features)
+        with torch.no_grad():
+            # The loss cannot see the last bias, so it is left to centre the served features too.
+            self.network.biases[-1].sub_(features.mean(dim=0), alpha=CENTRING_RATE)
+            pairs = zip(self.key_network.parameters(), self.network.parameters(), strict=True)
+            for slow, fast in pairs:
+                slow.lerp_(fast, 1 - KEY_MOMENTUM)
+            keys = _directions(self.key_network(self.views(positions)))
+            negatives = self.queue.clone()
+            self.queue.copy_(torch.cat([keys, negatives])[: len(negatives)])
+        own = (queries * keys).sum(dim=1, keepdim=True)
+        logits = torch.cat([own, queries @ negatives.T], dim=1) / self.temperature
+        return self.penalised(F.cross_entropy(logits, torch.zeros_like(positions)))
+
+
+def _directions(features: Tensor) -> Tensor:
+    """From the batch's mean. With no batch normalisation, all would otherwise start out alike."""
+    return F.normalize(features - features.mean(dim=0))
+
+
+@dataclass(frozen=True)
+class RoclSettings(ConvolutionalSettings):
+    epsilon: float = 8 / 255
+    temperature: float = 0.5
+
+
+class Rocl(ConvolutionalTrainer):
+    """RoCL (Kim et al., 2020): NT-Xent over two random views and an adversarial one."""
+
+    augmentation = CONTRASTIVE_VIEWS
+
+    def __init__(self, images: Images, settings: RoclSettings) -> None:
+        super().__init__(images, settings)
+        self.epsilon, self.temperature = settings.epsilon, settings.temperature
+
+    def loss(self, positions: Tensor) -> Tensor:
+        view = self.views(positions)
+        features = [self.network(view), self.network(self.views(positions))]
+        if self.epsilon:
+            twin = features[1].detach()
+            attacked = most_harmful(
+                view, lambda x: self._nt_xent([self.network(x), twin]), self.epsilon
+            )
+            features.append(self.network(attacked))
+        return self.penalised(self._nt_xent(features))
+
+    def _nt_xent(self, views: list[Tensor]) -> Tensor:
+        """Every view should be nearer to the same image's other views than to the rest."""
+        directions = F.normalize(torch.cat(views))
+        logits = directions @ directions.T / self.temperature
+        index = torch.arange(len(logits), device=logits.device)
+        itself = index[:, None] == index
+        twins = ((index[:, None] - index) % len(views[0]) == 0) & ~itself
+        everything = logits.masked_fill(itself, -torch.inf).logsumexp(dim=1)
+        return (everything - (logits * twins).sum(dim=1) / (len(views) - 1)).mean()
+
+
+@dataclass(frozen=True)
+class SupervisedSettings(ConvolutionalSettings):
+    spectral: float = 0.00075
+    epsilon: float = 0.0
+
+
+@dataclass(frozen=True)
+class AdversarialSettings(SupervisedSettings):
+    """PGD adversarial training (Madry et al., 2018)."""
+
+    spectral: float = 0.0
+    epsilon: float = 8 / 255
+
+
+class Supervised(ConvolutionalTrainer):
+    """Cross-entropy through a classifier that is then dropped: plain, or on attacked images."""
+
+    def __init__(self, images: Images, settings: SupervisedSettings) -> None:
+        super().__init__(images, settings)
+        self.labels, classes = images.required_labels()
+        self.classifier = nn.Linear(self.network.dimension, classes)
+        # Against random logits, the attack is best answered by switching every ReLU off for good.
+        nn.init.zeros_(self.classifier.weight)
+        self.epsilon = settings.epsilon
+
+    def loss(self, positions: Tensor) -> Tensor:
+        def cross_entropy(images: Tensor) -> Tensor:
+            return F.cross_entropy(self.classifier(self.network(images)), self.labels[positions])
+
+        views = most_harmful(self.views(positions), cross_entropy, self.epsilon)
+        return self.penalised(cross_entropy(views))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from models.image.encoder import ImageEncoder
-from models.image.pretrain.augment import CONTRASTIVE_VIEWS
+from models.image.pretrain.images import CONTRASTIVE_VIEWS
 from models.image.rvcl.attack import PixelGradients, within
 from models.image.rvcl.budget import Budget
 

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.image.pretrain.augment import Augmentation
-from models.image.pretrain.images import Images
+from models.image.pretrain.images import Augmentation, Images
 
 _CROPS = Augmentation(0.45, stretch=4 / 3, shift=0, jitter=0.35, grey_share=0.02)
 _PASTED_SHARE, _THUMBNAIL_SHARE = 0.25, 0.04
