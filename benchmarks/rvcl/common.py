@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from benchmarks.datasets import data_file
+from benchmarks.rvcl.networks import certified_radii
 from models.image.encoder import ImageEncoder
-from models.image.rvcl.budget import Budget
 from models.image.rvcl.claims import Claims, unit_pixels
-from models.image.rvcl.negatives import other_inputs
-from models.image.rvcl.radii import certified_radii
+from models.image.rvcl.runner import other_inputs
+from models.image.rvcl.search import Budget
 from models.image.rvcl.verifiers import VERIFIERS
 
 torch.set_num_threads(1)

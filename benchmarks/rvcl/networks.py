@@ -7,8 +7,10 @@ import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from models.image.encoder import ImageEncoder
-from models.image.rvcl.budget import Budget
+from models.image.rvcl.answers import Wanted, certified_radii_of_each
+from models.image.rvcl.attack import attack_radii_of_each
 from models.image.rvcl.claims import Claims
+from models.image.rvcl.search import Budget
 from reaas.bounds import Add, Conv, Flatten, Graph, Linear, MaxMin, MaxPool, Node, ReLU, Shift
 
 
@@ -92,3 +94,11 @@ def exact_margin(claims, epsilon):
 
 def shifted(claims, by):
     return Claims(claims.encoder, claims.pixels, claims.rows, claims.offsets + by)
+
+
+def attack_radii(claims, budget):
+    return attack_radii_of_each([claims], budget)[0]
+
+
+def certified_radii(claims, groups, verifier, budget, ceilings=()):
+    return certified_radii_of_each([Wanted(claims, groups, ceilings)], verifier, budget)[0]

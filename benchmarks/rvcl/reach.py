@@ -12,8 +12,8 @@ from collections import Counter
 from fractions import Fraction
 
 from benchmarks.rvcl.common import UNLIMITED, balanced_images, clock, drawn_pairs
+from benchmarks.rvcl.networks import attack_radii
 from benchmarks.rvcl.references import authors_encoder
-from models.image.rvcl.attack import attack_radii
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 
 

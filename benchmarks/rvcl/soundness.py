@@ -10,11 +10,10 @@ import csv
 import sys
 
 from benchmarks.rvcl.common import UNLIMITED, clock
-from benchmarks.rvcl.networks import exact_margin, random_pairs, shifted, tiny_encoder
+from benchmarks.rvcl.networks import attack_radii, exact_margin, random_pairs, shifted, tiny_encoder
 from benchmarks.rvcl.references import read_property
 from benchmarks.rvcl.table import LEAST_DECIDED, pairs_of
 from benchmarks.support.shared import SHARED
-from models.image.rvcl.attack import attack_radii
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 
 GAP = 1e-4

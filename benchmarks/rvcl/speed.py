@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.rvcl.common import balanced_images, clock, crown_radii, drawn_pairs
 from benchmarks.rvcl.references import Oracle, authors_encoder
+from models.image.rvcl.answers import PRECISION
 from models.image.rvcl.claims import Claims
-from models.image.rvcl.radii import PRECISION
 
 ENCODERS = [f"cifar10-{it}-adv4" for it in ("base", "deep", "cnn-a", "cnn-b")] + ["mnist-base-adv1"]
 LEAST_RATIO, MOST_DIFFERENCE = 5, 1e-3

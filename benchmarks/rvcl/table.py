@@ -15,7 +15,7 @@ from functools import cache, partial
 from benchmarks.rvcl.common import UNLIMITED, balanced_images, clock
 from benchmarks.rvcl.references import CIFAR_DEVIATION, Oracle, authors_encoder
 from models.image.rvcl.claims import Claims
-from models.image.rvcl.negatives import adversarial_negatives
+from models.image.rvcl.runner import adversarial_negatives
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from reaas.schemas.verifications import AUTHORS_NEGATIVE_EPSILON
 

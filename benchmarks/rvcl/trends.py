@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.datasets import data_file
 from benchmarks.rvcl.common import UNLIMITED, balanced_images, crown_radii, drawn_pairs
+from benchmarks.rvcl.networks import attack_radii
 from benchmarks.rvcl.references import authors_encoder
 from models.image.encoder import ImageEncoder
-from models.image.rvcl.attack import attack_radii
 from models.recipes import pretrain
 from reaas.data import open_dataset
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from scipy.stats import chi
 
 from models import ImageEncoder
-from models.image.f2iperturb import Queries, lanczos
+from models.image.f2iperturb import Queries, small_gain
 from models.image.f2iperturb.lipschitz import global_constant, proven_radii
 from models.image.f2iperturb.slopes import Slopes, local_slopes
 from models.image.f2iperturb.small_gain import Multipliers, SmallGain
@@ -147,7 +147,7 @@ def test_the_global_constant_beats_the_product_of_norms_and_holds():
 
 
 def proven_norms(values):
-    return lanczos.proven_norms(lambda x: x * values[:, None], *values.shape, values.device)
+    return small_gain.proven_norms(lambda x: x * values[:, None], *values.shape, values.device)
 
 
 @pytest.mark.parametrize("size", [1, 50, 20_000])
@@ -167,13 +167,15 @@ def test_lanczos_finds_an_eigenvector_that_its_start_has_the_least_allowed_share
     values = {"spread": spread, "crowded": (spread * math.pi / 2).sin() ** 2, "flat": spread**0}[
         rest
     ]
-    start = GraphMaker(0).tensor(1, lanczos.STARTS, 2000)
-    values[0], start[0, :, 0] = top, lanczos.LEAST_SHARE / lanczos.STARTS**0.5
-    assert top <= lanczos.eigenvalue_bounds(lambda x: x * values, start)[0] < 1.011 * top
+    start = GraphMaker(0).tensor(1, small_gain.STARTS, 2000)
+    values[0], start[0, :, 0] = top, small_gain.LEAST_SHARE / small_gain.STARTS**0.5
+    assert top <= small_gain.eigenvalue_bounds(lambda x: x * values, start)[0] < 1.011 * top
 
 
 def test_a_start_has_less_than_that_share_no_more_often_than_is_reported():
-    assert chi(lanczos.STARTS).cdf(lanczos.LEAST_SHARE) < 1.001 * lanczos.FAILURE_PROBABILITY
+    assert (
+        chi(small_gain.STARTS).cdf(small_gain.LEAST_SHARE) < 1.001 * small_gain.FAILURE_PROBABILITY
+    )
 
 
 def test_lanczos_survives_any_scale_and_an_overflow_beside_it():

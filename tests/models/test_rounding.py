@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.rvcl.networks import certified_radii
 from benchmarks.soundness.attacks import served
 from benchmarks.soundness.extremes import LOWEST, constant
 from benchmarks.soundness.trials import methods
@@ -14,9 +15,8 @@ from models.files import encoder_bytes, encoder_digest
 from models.image.encoder import Proof
 from models.image.examination import examine_graph
 from models.image.f2iperturb import Queries, f2iperturb
-from models.image.rvcl.budget import Budget
 from models.image.rvcl.claims import Claims
-from models.image.rvcl.radii import certified_radii
+from models.image.rvcl.search import Budget
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from models.registration import prepare_encoder
 from reaas.bounds import Add, Flatten, Graph, Linear, Node, ReLU, Scale, lowering

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.rvcl.networks import steps
+from benchmarks.rvcl.networks import certified_radii, steps
 from benchmarks.rvcl.references import Oracle, authors_encoder, read_property
-from models.image.rvcl.budget import Budget
 from models.image.rvcl.claims import Claims, unit_pixels
-from models.image.rvcl.radii import certified_radii
+from models.image.rvcl.search import Budget
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 
 

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.rvcl.networks import tiny_encoder
 from models.image.encoder import ImageEncoder
-from models.image.rvcl import attack, negatives, runner
+from models.image.rvcl import attack, runner
 from models.runners import ChunkRequest, run_chunk
 from reaas.bounds import Flatten, Graph, Linear, ReLU
 from reaas.errors import InputError
@@ -53,7 +53,7 @@ def test_each_image_of_a_block_gets_the_answer_that_it_gets_alone(fields, monkey
     larger = np.random.default_rng(1).integers(0, 256, (2, 9, 7, 1), np.uint8)
     inputs, fields = [*IMAGES[:2], b"bad", IMAGES[2], *larger], {"negatives": 2} | fields
     monkeypatch.setattr(attack, "_RADIUS_STEPS", 10)
-    monkeypatch.setattr(negatives, "_STEPS", 10)
+    monkeypatch.setattr(runner, "_NEGATIVE_STEPS", 10)
     sizes, answer = [], runner._Job.answer
     monkeypatch.setattr(runner._Job, "answer", lambda *it: sizes.append(len(it[1])) or answer(*it))
     together = run(inputs, **fields)

@@ -4,18 +4,23 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.rvcl.networks import exact_margin, random_pairs, shifted, steps, tiny_encoder
+from benchmarks.rvcl.networks import (
+    attack_radii,
+    certified_radii,
+    exact_margin,
+    random_pairs,
+    shifted,
+    steps,
+    tiny_encoder,
+)
 from models.image.encoder import ImageEncoder
-from models.image.rvcl import box, branching, reduced, tiles, verifiers
-from models.image.rvcl import radii as radius_search
-from models.image.rvcl.attack import attack_radii
-from models.image.rvcl.budget import Budget
+from models.image.rvcl import answers, branching, reduced, verifiers
+from models.image.rvcl.answers import PRECISION
 from models.image.rvcl.claims import Claims
-from models.image.rvcl.descent import proofs
 from models.image.rvcl.planes import Planes
-from models.image.rvcl.radii import PRECISION, certified_radii
 from models.image.rvcl.reduced import Reduction
-from models.image.rvcl.slopes import first_slopes, narrowed
+from models.image.rvcl.search import Budget, proofs
+from models.image.rvcl.slopes import Tiles, first_slopes, narrowed
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from reaas.bounds import Flatten, Graph, Linear, ReLU
 
@@ -76,7 +81,7 @@ def test_bounds_pass_through_the_resizing_and_stay_below_the_optimum(shape):
 
 
 def test_a_large_image_gets_sound_bounds_from_the_enclosing_box(monkeypatch):
-    monkeypatch.setattr(box, "_LARGE_IMAGE", 1)
+    monkeypatch.setattr("models.image.rvcl.claims._LARGE_IMAGE", 1)
     monkeypatch.setattr(branching, "_SHARED_STEPS", 5)
     monkeypatch.setattr(branching, "_OWN_STEPS", 0)
     pair = random_pairs(tiny_encoder("convolutional"), 0, SHAPES[2])
@@ -111,15 +116,15 @@ def test_the_reduced_network_is_exact_and_its_tuned_planes_lie_above_every_relu(
 
 def test_the_way_that_neurons_are_grouped_changes_no_bound(monkeypatch):
     _, goal = reduction_of(random_pairs(tiny_encoder("mixed")), 0.03)
-    monkeypatch.setattr(tiles, "_EXACT_WEIGHTS", 2**12)
+    monkeypatch.setattr("models.image.rvcl.slopes._EXACT_WEIGHTS", 2**12)
     stages, places = goal.stages[:3], goal.places[2]
     *earlier, last = stages
     expected = reduced.highest(last.weights, earlier, [it.line.slope for it in earlier]).value
     shapes = set()
     for passes, limit in ((10**6, 2**25), (100, 2**17), (100, 1)):
-        monkeypatch.setattr(tiles, "_PASSES", passes)
-        monkeypatch.setattr(tiles, "_MAX_WEIGHTS", limit)
-        grouped = tiles.Tiles(stages, places, torch.arange(len(last)))
+        monkeypatch.setattr("models.image.rvcl.slopes._PASSES", passes)
+        monkeypatch.setattr("models.image.rvcl.slopes._MAX_WEIGHTS", limit)
+        grouped = Tiles(stages, places, torch.arange(len(last)))
         found = grouped.collect(grouped.highest(grouped.weights, -grouped.weights)[0])
         assert torch.allclose(found, expected, atol=1e-12, rtol=0)
         shapes.add(grouped.shape)
@@ -162,7 +167,7 @@ def test_radii_rise_with_the_verifier_and_stay_under_the_attack(shape):
 
 
 def test_beta_crown_closes_in_on_the_exact_radius(monkeypatch):
-    monkeypatch.setattr(radius_search, "PRECISION", 1e-3)
+    monkeypatch.setattr(answers, "PRECISION", 1e-3)
     pair = random_pairs(tiny_encoder("dense"))
     (crown,), (beta,) = (
         certified_radii(pair, [[0]], VERIFIERS[name], UNLIMITED, [0.4])

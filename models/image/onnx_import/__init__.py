@@ -7,10 +7,17 @@ from models.encoder import MALFORMED, EncoderError
 from models.image.limits import check_nodes
 from models.image.onnx_import.constants import FOLDED, fold, stored_array
 from models.image.onnx_import.fusion import fuse
-from models.image.onnx_import.network import ImageInput, needed_nodes, only_output, parse
+from models.image.onnx_import.network import (
+    DOMAINS,
+    ImageInput,
+    modernised,
+    needed_nodes,
+    only_output,
+    opset_of,
+    parse,
+)
 from models.image.onnx_import.operations import RULES
 from models.image.onnx_import.translation import Operation, Translation, Value
-from models.image.onnx_import.versions import DOMAINS, modernised, opset_of
 from reaas.bounds import Flatten, Graph, Reshape, Transpose
 
 __all__ = ["read_onnx"]

@@ -6,16 +6,13 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import onnx
 
 from models.encoder import EncoderError
-from models.image.onnx_import import activations, reductions, selections, spatial
+from models.image.onnx_import import selections, spatial
 from models.image.onnx_import.constants import axes, reshaped
+from models.image.onnx_import.network import FLOATS, MODERN_OPSET
 from models.image.onnx_import.translation import MIXES_IMAGES, Operation, Translation, Value, weight
-from models.image.onnx_import.versions import MODERN_OPSET
 from reaas.bounds import Add, Flatten, Linear, Reshape, Scale, Transpose
-
-FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
 
 def _identity(translation: Translation, operation: Operation) -> Value:
@@ -147,12 +144,12 @@ def _transpose(translation: Translation, operation: Operation) -> Value:
 
 
 RULES: dict[str, Callable[[Translation, Operation], Value | list[Value]]] = {
-    "Abs": activations.absolute,
+    "Abs": selections.absolute,
     "Add": _arithmetic,
     "AveragePool": spatial.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
-    "Clip": activations.clip,
+    "Clip": selections.clip,
     "Concat": selections.concat,
     "Conv": spatial.convolution,
     "Div": _arithmetic,
@@ -160,25 +157,25 @@ RULES: dict[str, Callable[[Translation, Operation], Value | list[Value]]] = {
     "Flatten": _flatten,
     "Gather": selections.gather,
     "Gemm": _gemm,
-    "GlobalAveragePool": reductions.global_average_pool,
-    "GlobalMaxPool": reductions.global_max_pool,
-    "HardSigmoid": activations.hard_sigmoid,
+    "GlobalAveragePool": spatial.global_average_pool,
+    "GlobalMaxPool": spatial.global_max_pool,
+    "HardSigmoid": selections.hard_sigmoid,
     "Identity": _identity,
-    "LeakyRelu": activations.leaky_relu,
+    "LeakyRelu": selections.leaky_relu,
     "MatMul": _matmul,
-    "Max": activations.extreme,
+    "Max": selections.extreme,
     "MaxPool": spatial.max_pool,
     "Mean": _sum,
-    "Min": activations.extreme,
+    "Min": selections.extreme,
     "Mul": _arithmetic,
     "Neg": _negate,
-    "PRelu": activations.parametric_relu,
+    "PRelu": selections.parametric_relu,
     "Pad": spatial.pad,
-    "ReduceMax": reductions.reduction,
-    "ReduceMean": reductions.reduction,
-    "ReduceMin": reductions.reduction,
-    "ReduceSum": reductions.reduction,
-    "Relu": activations.relu,
+    "ReduceMax": spatial.reduction,
+    "ReduceMean": spatial.reduction,
+    "ReduceMin": spatial.reduction,
+    "ReduceSum": spatial.reduction,
+    "Relu": selections.relu,
     "Reshape": _reshape,
     "Slice": selections.slice_,
     "Split": selections.split,

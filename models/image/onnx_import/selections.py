@@ -1,8 +1,10 @@
-"""Rules for the ONNX operations that take tensors apart and put them together."""
+"""Rules for the ONNX operations that choose among values: by their size, or by their place."""
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,21 +12,82 @@ from torch import Tensor
 
 from models.encoder import EncoderError
 from models.image.limits import check_activations, check_indices, check_layers
-from models.image.onnx_import.constants import compact, slices, split_places
+from models.image.onnx_import.constants import clip_ends, compact, slices, split_places
 from models.image.onnx_import.translation import (
     MIXES_IMAGES,
     Operation,
     Translation,
     Value,
+    fitted,
     weight,
 )
-from reaas.bounds import Concat, Layer, Take
+from reaas.bounds import Clip, Concat, Layer, LeakyReLU, MaxMin, ReLU, Take
 from reaas.bounds.rearranging import Permutation
 
 # How far back, and through values of what size, the parts of a concatenation are traced.
 _TRACED_LAYERS, _TRACED_VALUES = 8, 2**20
 # Up to this size, a Take that follows no one axis may list every value.
 _LISTED_VALUES = 2**14
+
+
+def relu(translation: Translation, operation: Operation) -> Value:
+    return translation.add(ReLU(), operation.value())
+
+
+def leaky_relu(translation: Translation, operation: Operation) -> Value:
+    return _leaky(translation, operation.value(), operation.get("alpha", 0.01))
+
+
+def parametric_relu(translation: Translation, operation: Operation) -> Value:
+    return _leaky(translation, operation.value(), operation.constant(1))
+
+
+def absolute(translation: Translation, operation: Operation) -> Value:
+    return _leaky(translation, operation.value(), -1)
+
+
+def clip(translation: Translation, operation: Operation) -> Value:
+    return _clipped(translation, operation.value(), *clip_ends(operation))
+
+
+def hard_sigmoid(translation: Translation, operation: Operation) -> Value:
+    line = weight(operation.get("alpha", 0.2)), weight(operation.get("beta", 0.5))
+    return _clipped(translation, translation.scale(operation.value(), *line), 0, 1)
+
+
+def extreme(translation: Translation, operation: Operation) -> Value:
+    """Max or Min, of any number of values and constants."""
+    largest = operation.node.op_type == "Max"
+    values = [it for it in operation.inputs if isinstance(it, Value)]
+    found = reduce(partial(extreme_of_two, translation, largest), values)
+    for end in (compact(it) for it in operation.inputs if not isinstance(it, Value)):
+        found = _clipped(translation, found, *((end, None) if largest else (None, end)))
+    return found
+
+
+def extreme_of_two(translation: Translation, largest: bool, *pair: Value) -> Value:
+    """Half of a MaxMin. A pair's maximum and minimum share it, and so have norm 1 together."""
+    a, b = sorted(pair, key=lambda value: value.number)
+    if a.shape != b.shape:
+        raise ValueError(f"cannot compare shapes {a.shape} and {b.shape}")
+    both, half = translation.shared(MaxMin(), concatenated(translation, [a, b], 0)), a.shape[0]
+    return taken(translation, both, 0, range(half) if largest else range(half, 2 * half))
+
+
+def _leaky(translation: Translation, value: Value, slope: Any) -> Value:
+    slope = fitted(weight(slope), value)
+    return translation.add(LeakyReLU(slope) if slope.any() else ReLU(), value)
+
+
+def _clipped(translation: Translation, value: Value, lower: Any, upper: Any) -> Value:
+    ends = {
+        name: fitted(weight(end), value)
+        for name, end, unbounded in (("lower", lower, -math.inf), ("upper", upper, math.inf))
+        if end is not None and (weight(end) != unbounded).any()
+    }
+    if list(ends) == ["lower"] and not ends["lower"].any():
+        return translation.add(ReLU(), value)
+    return translation.add(Clip(**ends), value) if ends else value
 
 
 def slice_(translation: Translation, operation: Operation) -> Value:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from models.image.encoder import ImageEncoder
-from models.image.rvcl.budget import Budget
 from models.image.rvcl.claims import Claims
+from models.image.rvcl.search import Budget
 from reaas.bounds import Graph, Shape
 
 _STEPS, _STARTS = 50, 2
@@ -65,10 +65,6 @@ def counterexamples(targets: Sequence[Target], budget: Budget) -> list[np.ndarra
         claims.refutation(claim, best[starts[row], row], epsilons[row])
         for row, (claims, claim) in enumerate(batch.owners)
     ]
-
-
-def attack_radii(claims: Claims, budget: Budget) -> list[float | None]:
-    return attack_radii_of_each([claims], budget)[0]
 
 
 def attack_radii_of_each(images: Sequence[Claims], budget: Budget) -> list[list[float | None]]:

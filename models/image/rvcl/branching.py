@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
+from scipy.optimize import linprog
 from torch import Tensor
 
-from models.image.rvcl.budget import Budget, Exhausted
-from models.image.rvcl.descent import descend
-from models.image.rvcl.leaves import settle_leaf
 from models.image.rvcl.planes import Plane, Planes
 from models.image.rvcl.reduced import Bound, Goal, Goals, highest
+from models.image.rvcl.search import Budget, Exhausted, descend
 from models.image.rvcl.slopes import first_slopes, proven_by_slopes
 
 # Most goals fall to a short round that they share. With few neurons, the tree is quicker than
@@ -19,6 +19,8 @@ from models.image.rvcl.slopes import first_slopes, proven_by_slopes
 _SHARED_STEPS, _OWN_STEPS, _FEW_NEURONS = 30, 300, 64
 _DOMAIN_STEPS = 12
 _BATCH_WEIGHTS = 2**27
+
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -191,3 +193,41 @@ class Tree:
         heights = torch.cat([stage.line.extra_offset for stage in self.goal.stages])
         scores = heights * (coefficients.clamp(min=0) + 0.1 * coefficients.abs())
         return scores.nan_to_num(0).masked_fill(domains.signs != 0, -1).argmax(dim=1)
+
+
+def settle_leaf(goal: Goal, signs: Tensor) -> Tensor | None:
+    """None if the goal holds wherever the ReLUs' inputs have these signs; else the worst point.
+
+    With every ReLU split, the goal's value and each signed input are affine in t, and a linear
+    program maximises the least of them. The solver is not trusted: its multipliers are checked, in
+    float64, as a proof that this is below 0.
+    """
+    inputs = goal.stages[0].start
+    outputs = goal.form.new_zeros(0, inputs + 1)
+    conditions = []
+
+    def affine(forms: Tensor, constants: Tensor) -> Tensor:
+        direct = torch.cat([forms[:, :inputs], constants[:, None]], dim=1)
+        return direct + forms[:, inputs:] @ outputs
+
+    for stage, sign in zip(goal.stages, signs.split(list(map(len, goal.stages))), strict=True):
+        before = affine(stage.weights, stage.biases)
+        conditions.append(before * sign[:, None])
+        outputs = torch.cat([outputs, before * (sign[:, None] > 0)])
+    conditions.append(affine(goal.form[None], goal.form.new_tensor([goal.constant])))
+    table = torch.cat(conditions).cpu().numpy()
+    # A condition that reads 0 >= 0 holds everywhere, and would only hide the others.
+    table = table[np.append(table[:-1].any(axis=1), True)]
+    table /= np.abs(table).sum(axis=1, keepdims=True).clip(min=1e-300)
+    solution = linprog(
+        c=np.append(np.zeros(inputs), -1),
+        A_ub=np.column_stack([-table[:, :-1], np.ones(len(table))]),
+        b_ub=table[:, -1],
+        bounds=[(-1, 1)] * inputs + [(None, None)],
+    )
+    if not solution.success:
+        return goal.form.new_zeros(inputs)
+    blend = (-solution.ineqlin.marginals).clip(min=0) @ table
+    if np.abs(blend[:-1]).sum() + blend[-1] < -_ROUNDING:
+        return None
+    return goal.form.new_tensor(solution.x[:-1]).clamp(-1, 1)

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.image.rvcl.box import BoxCrown
-from models.image.rvcl.budget import Budget, Exhausted
+from models.image.rvcl.claims import BoxCrown
+from models.image.rvcl.search import Budget, Exhausted
 from reaas.bounds import Shape
 from reaas.bounds.backward import backward, block_rows
 from reaas.bounds.crown import Relaxation

@@ -1,7 +1,7 @@
-"""A chunk of a verification job. A bad input fails alone."""
+"""A chunk of a verification job: finding each image's negatives. A bad input fails alone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, islice
@@ -13,10 +13,11 @@ from torch import Tensor
 
 from models.image.encoder import ImageEncoder
 from models.image.front import check_sides
+from models.image.pretrain.images import CONTRASTIVE_VIEWS
 from models.image.rvcl.answers import Question, Subject
-from models.image.rvcl.budget import Budget
+from models.image.rvcl.attack import PixelGradients, within
 from models.image.rvcl.claims import Claims, served, unit_pixels
-from models.image.rvcl.negatives import adversarial_negatives, other_inputs
+from models.image.rvcl.search import Budget
 from models.runners import ChunkRequest, ChunkResult
 from reaas.bounds.backward import block_values
 from reaas.data import RawInput, to_pixels
@@ -27,6 +28,9 @@ MAX_ATTACKED_VALUES, MAX_BOUNDED_VALUES = 2**22, 2**27
 _FETCHED_AT_ONCE, _LONGEST_BLOCK = 16, 256
 # How many unreadable inputs a draw passes over.
 _SPARE_DRAWS = 100
+
+# The authors' 200 steps of 0.001 within 16/255.
+_NEGATIVE_STEPS, _STEP_SHARE = 200, 0.001 / (16 / 255)
 
 
 def run_verifications(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
@@ -214,3 +218,31 @@ def _note(claims: Claims, negatives: list[tuple[str, Tensor]]) -> str:
         for (name, features), row in zip(negatives, claims.rows[: len(negatives)], strict=True)
         if not row.any()
     )
+
+
+def other_inputs(index: int, count: int, seed: int) -> Iterator[int]:
+    """The job's other inputs, in an order that depends on nothing but these three numbers."""
+    generator, seen = np.random.default_rng([seed, index]), {index}
+    while len(seen) < count:
+        if (drawn := int(generator.integers(count))) not in seen:
+            seen.add(drawn)
+            yield drawn
+
+
+def adversarial_negatives(
+    encoder: ImageEncoder, pixels: np.ndarray, epsilon: float, seeds: Sequence[int], budget: Budget
+) -> np.ndarray:
+    """Each NHWC image itself, moved within epsilon to get far from a random view's features."""
+    images = torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2)
+    views = []
+    with torch.random.fork_rng(devices=[]):
+        for image, seed in zip(images, seeds, strict=True):
+            torch.default_generator.manual_seed(seed)
+            views.append(CONTRASTIVE_VIEWS(image[None]))
+    gradients = PixelGradients(encoder, tuple(images.shape[1:]), budget)
+    targets = gradients.features(torch.cat(views).to(encoder.device))
+    moved = images = images.to(encoder.device)
+    for _ in range(_NEGATIVE_STEPS):
+        _, slopes = gradients.of(lambda features: (features - targets).square().sum(dim=1), moved)
+        moved = within(moved + _STEP_SHARE * epsilon * slopes.sign(), images, epsilon)
+    return (pixels + (moved - images).permute(0, 2, 3, 1).cpu().numpy()).clip(0, 1)

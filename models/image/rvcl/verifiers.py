@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from models.image.rvcl.attack import Target, counterexamples
-from models.image.rvcl.box import BoxCrown
 from models.image.rvcl.branching import Finding, branch_and_bound, tune_slopes
-from models.image.rvcl.budget import Budget, Exhausted
-from models.image.rvcl.claims import Claims
+from models.image.rvcl.claims import BoxCrown, Claims
 from models.image.rvcl.reduced import Goal, Goals, Reduction
+from models.image.rvcl.search import Budget, Exhausted
 from models.image.rvcl.slopes import narrowed
 from reaas.bounds.backward import block_values
 from reaas.bounds.norms import lengths

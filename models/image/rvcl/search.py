@@ -1,18 +1,49 @@
-"""Projected Adam, for the free parameters of a bound. Any values in their range are sound."""
+"""How long a search may go on, and projected Adam for the free parameters of a bound.
 
+Any values in those parameters' range are sound.
+"""
+
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.image.rvcl.budget import Budget, Exhausted
-
 _MOMENTUM, _MEMORY = 0.75, 0.95
 _LAST_RATE = 0.05  # of the first
 # The weight of a bound that is below 0 already, beside those that are not.
 _PASSED = 0.1
+
+
+class Exhausted(Exception):
+    """The search has run out of time or would not fit in memory. What it proved so far stands."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    deadline: float = math.inf
+    checkpoint: Callable[[], None] = lambda: None
+    clock: Callable[[], float] = time.monotonic
+
+    def within(self, seconds: float) -> "Budget":
+        return replace(self, deadline=min(self.deadline, self.clock() + seconds))
+
+    def share(self, parts: float) -> "Budget":
+        """One of `parts` equal parts of what is left."""
+        return self.within((self.deadline - self.clock()) / parts)
+
+    @property
+    def spent(self) -> bool:
+        return self.clock() >= self.deadline
+
+    def check(self) -> None:
+        self.checkpoint()
+        if self.spent:
+            raise Exhausted
 
 
 def proofs(
