@@ -134,7 +134,7 @@ def _migrate(database: "Database", settings: "Settings") -> None:
     schema.migrate(database)
     if isinstance(database.blob_store, S3Blobs):
         with database.reading() as connection:
-            database.blob_store.folder(connection)  # a wrong bucket or key shows here
+            database.blob_store.try_out(connection)
     for name in register_bundles(database) if settings.bundled_encoders else ():
         print(f"Registered the bundled encoder {name}", file=sys.stderr)
     refresh_each(database, outdated_encoders(database))

@@ -4,13 +4,17 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
+from unittest import mock
 
 import pytest
+from botocore.awsrequest import AWSResponse
 
 from db import tables
+from db.errors import BlobOutage
 from db.operations import backup
 from db.storage.s3 import bucket
 from db.storage.s3.sweeper import SharedFolder, Sweeper
+from service.commands.serve import _migrate
 from tests.service.stepped import SteppedService, inputs, results, submit
 from tests.support.s3 import BUCKET
 from tests.support.stack import Stack
@@ -23,10 +27,10 @@ class Crash(Exception):
     pass
 
 
-def sweep(service, grace=AT_ONCE):
+def sweep(service, grace=AT_ONCE, steps=5):
     """Without a grace there is always more to do, so the steps are counted."""
     sweeper = Sweeper(service.database, service.database.blob_store, grace)
-    for _ in range(5):
+    for _ in range(steps):
         sweeper.step()
 
 
@@ -134,3 +138,53 @@ def test_a_backup_keeps_the_features_of_a_job_that_expires_meanwhile(
     with closing(sqlite3.connect(tmp_path / "backup")) as saved:
         keys = [key.partition("/")[0] for (key,) in saved.execute("SELECT key FROM blobs")]
     assert service.count("jobs") == 0 and sorted(keys) == ["encoders", "features", "inputs"]
+
+
+def refuse(service, is_refused):
+    """Make the bucket answer 403 to the requests that this picks. Returns all that are sent."""
+
+    def answer(request, **_):
+        sent.append(request)
+        if is_refused(request):
+            body = mock.Mock(stream=lambda: [b"<Error><Code>AccessDenied</Code></Error>"])
+            return AWSResponse(request.url, 403, {}, body)
+        return None
+
+    sent = []
+    service.database.blob_store.bucket._connected().meta.events.register("before-send.s3", answer)
+    return sent
+
+
+@embedded_only
+def test_deleting_needs_no_checksum_and_a_refused_object_holds_up_no_other(
+    make_service, s3, monkeypatch
+):
+    def is_refused(request):
+        if request.method == "POST":  # a batch
+            return "Content-MD5" not in request.headers
+        return request.method == "DELETE" and any(name in request.url for name in locked)
+
+    monkeypatch.setattr("db.storage.s3.sweeper.NAMES_A_PAGE", 2)
+    service, locked = make_service(blob_url=s3.new_url()), ["held"]
+    sent = refuse(service, is_refused)
+    for key in ("held/0", "held/1", "other/0"):
+        put(service, key)
+        service.change(service.database.blob_store.delete, [key])
+    sweep(service, steps=10)
+    assert kinds_stored(s3, service) == ["encoders", "held", "held"]
+    locked.clear()
+    sweep(service, steps=10)
+    assert kinds_stored(s3, service) == ["encoders"]
+    assert not [name for request in sent for name in request.headers if "checksum" in name.lower()]
+
+
+@embedded_only
+@pytest.mark.parametrize("method", ["PUT", "GET", "DELETE"])
+def test_migrating_finds_a_bucket_that_refuses_one_kind_of_request(make_service, s3, method):
+    service = make_service(blob_url=s3.new_url())
+    _migrate(service.database, service.stack.settings)
+    assert kinds_stored(s3, service) == ["encoders"]
+    refuse(service, lambda request: request.method == method)
+    with pytest.raises(BlobOutage, match="AccessDenied"):
+        _migrate(service.database, service.stack.settings)
+    assert method == "PUT" or not service.change(service.database.blob_store.is_up)

@@ -14,8 +14,8 @@ from db.errors import BlobOutage
 # `db.database.BUSY_SECONDS`. These bound a silence, not a whole transfer.
 CONNECT_SECONDS, SILENT_SECONDS = 3, 5
 SHORTEST_REST_SECONDS = 0.5
-PARALLEL_READS = 8
-NAMES_A_PAGE = 1000  # the most that S3 lists or deletes at once
+PARALLEL_CALLS = 8
+NAMES_A_PAGE = 1000  # the most that S3 lists at once
 
 
 def parse_url(url: str) -> tuple[str, str]:
@@ -52,7 +52,7 @@ class Bucket:
             if len(names) == 1:
                 contents = [read(names[0])]
             else:
-                with ThreadPoolExecutor(PARALLEL_READS) as pool:
+                with ThreadPoolExecutor(PARALLEL_CALLS) as pool:
                     contents = list(pool.map(read, names))
         if None in contents:
             missing = f"s3://{self._name}/{self._prefix}{names[contents.index(None)]}"
@@ -71,12 +71,25 @@ class Bucket:
                     return [item["Key"].removeprefix(self._prefix) for item in found]
         return []
 
-    def delete(self, names: Sequence[str]) -> None:
-        doomed = {"Objects": [{"Key": self._prefix + name} for name in names], "Quiet": True}
-        with self._calling() as client:
-            answer = client.delete_objects(Bucket=self._name, Delete=doomed)
-        for refused in answer.get("Errors", ()):  # under a status of 200
-            raise BlobOutage(f"{refused['Key']} was not deleted: {refused['Code']}")
+    def delete(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns the names that the store refused, each with its reason.
+
+        One request each: a batch needs a checksum, and stores disagree on which.
+        """
+        with self._calling() as client, ThreadPoolExecutor(PARALLEL_CALLS) as pool:
+
+            def refusal_of(name: str) -> str | None:
+                try:
+                    client.delete_object(Bucket=self._name, Key=self._prefix + name)
+                except client.exceptions.ClientError as error:
+                    if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                        raise
+                    code = error.response["Error"]["Code"]
+                    return None if code == "NoSuchKey" else code
+                return None
+
+            reasons = zip(names, pool.map(refusal_of, names), strict=True)
+            return {name: reason for name, reason in reasons if reason}
 
     @contextmanager
     def _calling(self) -> Iterator[Any]:
@@ -112,7 +125,10 @@ class Bucket:
                     connect_timeout=CONNECT_SECONDS,
                     read_timeout=SILENT_SECONDS,
                     retries={"mode": "standard", "total_max_attempts": 2},
-                    max_pool_connections=8 * PARALLEL_READS,
+                    max_pool_connections=8 * PARALLEL_CALLS,
+                    # Stores other than Amazon's may not know the newer checksums.
+                    request_checksum_calculation="when_required",
+                    response_checksum_validation="when_required",
                 )
                 try:
                     self._client = boto3.Session().client("s3", config=options)

@@ -49,9 +49,21 @@ class S3Blobs(SqlBlobs):
     def is_up(self, connection: Connection) -> bool:
         try:
             self.bucket.get([self.folder(connection) + _MARK])
+            return not self.bucket.delete([self._trial_name(connection)])
         except BlobOutage:
             return False
-        return True
+
+    def try_out(self, connection: Connection) -> None:
+        """Put, get and delete an object, and raise an outage that names whatever fails."""
+        name, content = self._trial_name(connection), secrets.token_bytes(64)
+        self.bucket.put(name, content)
+        if self.bucket.get([name]) != [content]:
+            raise BlobOutage(f"{name} was not read back as it was written")
+        if refused := self.bucket.delete([name]):
+            raise BlobOutage(f"{name} was not deleted: {refused[name]}")
+
+    def _trial_name(self, connection: Connection) -> str:
+        return f"{self.folder(connection)}{BLOBS}trial-{secrets.token_hex(8)}"
 
     def _read_objects(
         self, connection: Connection, names: Mapping[str, str], part: range | None

@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from sqlalchemy import Connection, delete, insert, select
+import structlog
+from sqlalchemy import Connection, delete, insert, select, update
 
 from db.database import Database, new_id, now, upsert
+from db.errors import BlobOutage
 from db.storage.s3.bucket import NAMES_A_PAGE
 from db.storage.s3.store import BLOBS, S3Blobs
 from db.tables import objects
@@ -20,6 +22,8 @@ from reaas.errors import ReaasError
 WITNESSES = "witnesses/"
 ROUNDS_A_GRACE = 6
 GRACES_BETWEEN_SEARCHES = 24  # a search for orphans lists the whole folder
+
+log = structlog.get_logger()
 
 
 class SharedFolder(ReaasError):
@@ -54,7 +58,8 @@ class Sweeper:
         """Forget the other copies. One that still runs soon leaves another witness."""
         strange = self._strange_witnesses()
         for start in range(0, len(strange), NAMES_A_PAGE):
-            self._delete(strange[start : start + NAMES_A_PAGE])
+            for name, reason in self._delete(strange[start : start + NAMES_A_PAGE]).items():
+                raise BlobOutage(f"{name} was not deleted: {reason}")
         return len(strange)
 
     def _leave_witness(self) -> None:
@@ -94,17 +99,24 @@ class Sweeper:
 
     def _delete_released(self) -> bool:
         due = objects.c.released_at <= now() - timedelta(seconds=self._grace)
+        oldest = select(objects.c.name).where(due).order_by(objects.c.released_at)
         with self._database.reading() as connection:
-            names = connection.scalars(select(objects.c.name).where(due).limit(NAMES_A_PAGE)).all()
-        if names:
-            self._delete(names)
+            names = connection.scalars(oldest.limit(NAMES_A_PAGE)).all()
+        if names and (refused := self._delete(names)):
+            name, reason = next(iter(refused.items()))
+            log.error("objects were not deleted", count=len(refused), first=name, error=reason)
         return bool(names)
 
-    def _delete(self, names: Sequence[str]) -> None:
+    def _delete(self, names: Sequence[str]) -> dict[str, str]:
+        """A name that the store refuses waits another grace period, behind the others."""
         folder = self._folder()
-        self._bucket.delete([folder + name for name in names])
+        reasons = self._bucket.delete([folder + name for name in names])
+        refused = {name.removeprefix(folder): reason for name, reason in reasons.items()}
+        is_refused = objects.c.name.in_(refused)
         with self._database.writing() as connection:
-            connection.execute(delete(objects).where(objects.c.name.in_(names)))
+            connection.execute(delete(objects).where(objects.c.name.in_(names), ~is_refused))
+            connection.execute(update(objects).where(is_refused).values(released_at=now()))
+        return refused
 
     def _pages(self, beginning: str, after: str = "") -> Iterator[list[str]]:
         folder = self._folder()
