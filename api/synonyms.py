@@ -12,7 +12,7 @@ from db.catalog import encoders
 from db.errors import invalid
 from reaas.errors import InputError
 from reaas.schemas.base import Name
-from reaas.schemas.synonyms import Synonyms, SynonymsRequest, Word
+from reaas.schemas.requests import Synonyms, SynonymsRequest, Word
 from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
 from reaas.words.tokeniser import fold
 

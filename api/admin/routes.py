@@ -18,6 +18,10 @@ from db.queue.jobs import describe
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import (
     AccountChange,
+    Key,
+    KeyChange,
+    KeyList,
+    KeyRequest,
     Log,
     LogEntry,
     ManagedAccount,
@@ -25,10 +29,10 @@ from reaas.schemas.admin import (
     ManagedJob,
     ManagedJobList,
     Month,
+    NewKey,
 )
 from reaas.schemas.base import Name
 from reaas.schemas.jobs import Status
-from reaas.schemas.keys import Key, KeyChange, KeyList, KeyRequest, NewKey
 
 routes = keyed_routes("admin", __name__)
 

@@ -67,7 +67,7 @@ def show_classifier(path: ById, query: Tried) -> Response:
     if job and job.options.get("classifier_digest") not in classifier.versions:
         raise not_found("prediction of this classifier called", job.id)
     answer = _answer(job) if job and job.finished_at else {}
-    encoder = next((it for it in served if it.digest == classifier.encoder_digest), None)
+    encoder = next((row for row in served if row.digest == classifier.encoder_digest), None)
     page = "console/classifier.html"
     return show(page, classifier=classifier, encoder=encoder, job=job, **answer)
 

@@ -45,7 +45,7 @@ def reworded(
     if threat == "synonyms":
         lexicon = lexicon_of(encoder_digest)
         words, _ = lexicon.split(text, parts().config.max_words)
-        swaps = [(it, others[0]) for it in words if (others := lexicon.synonyms_of(it[0]))]
+        swaps = [(word, others[0]) for word in words if (others := lexicon.synonyms_of(word[0]))]
     else:
         swaps = [(word.written, "any word") for word in find_voters(text, tokeniser)]
     swaps.sort(key=lambda swap: -len(swap[0][0]))

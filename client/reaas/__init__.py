@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from reaas.certification.pipeline import certify as certify
     from reaas.errors import ReaasError as ReaasError
     from reaas.sdk.client import Client as Client
-    from reaas.sdk.hosted.signatures import verify_certificate as verify_certificate
     from reaas.sdk.jobs import Job as Job
-    from reaas.sdk.webhooks import verify_webhook as verify_webhook
+    from reaas.sdk.signatures import verify_certificate as verify_certificate
+    from reaas.sdk.signatures import verify_webhook as verify_webhook
 
 # Imported on first use, so that nobody pays for torch or pydantic without needing them.
 _MODULES = {
@@ -21,8 +21,8 @@ _MODULES = {
     "certify": "reaas.certification.pipeline",
     "load_head": "reaas.certification.heads",
     "train_head": "reaas.certification.heads",
-    "verify_certificate": "reaas.sdk.hosted.signatures",
-    "verify_webhook": "reaas.sdk.webhooks",
+    "verify_certificate": "reaas.sdk.signatures",
+    "verify_webhook": "reaas.sdk.signatures",
 }
 __all__ = list(_MODULES)
 

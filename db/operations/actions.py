@@ -18,7 +18,7 @@ from db.operations import overview
 from db.operations.admin_log import LogRow, add_entry
 from db.queue import leases, lifecycle
 from db.rows import AccountRow, KeyRow
-from reaas.schemas.keys import MAX_KEY_DAYS
+from reaas.schemas.admin import MAX_KEY_DAYS
 
 Via = Literal["command", "api", "admin", "console"]  # the last two are pages
 CONSOLE_KEYS = 100  # that work at once

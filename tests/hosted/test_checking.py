@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 import reaas
 from reaas.data import open_dataset
 from reaas.errors import ReaasError
-from reaas.sdk.hosted.checking import check_folder
-from reaas.sdk.hosted.signatures import PublicKeys
+from reaas.sdk.checking import check_folder
+from reaas.sdk.signatures import PublicKeys
 from tests.client.files import encoded
 from tests.hosted.heads import head_file, host, sdk_of
 from tests.service.stepped import SteppedService

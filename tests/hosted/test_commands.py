@@ -25,8 +25,7 @@ pytestmark = embedded_only
 def client(service, monkeypatch, tmp_path):
     client = sdk_of(service, "alice")
     client.progress = type(client.progress)(shown=True)
-    for module in (cli.classifiers, cli.predict):
-        monkeypatch.setattr(module, "connect", lambda: client)
+    monkeypatch.setattr(cli.classifiers, "connect", lambda: client)
     monkeypatch.chdir(tmp_path)
     return client
 

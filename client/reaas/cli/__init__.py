@@ -6,7 +6,7 @@ import sys
 import typer
 
 from reaas.certification.threads import wait_without_spinning
-from reaas.cli import account, certify, classifiers, compare, features, jobs, predict, seaas, verify
+from reaas.cli import account, certify, classifiers, compare, jobs, seaas, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
 
@@ -20,9 +20,9 @@ app = typer.Typer(
 app.command()(certify.certify)
 app.command()(compare.compare)
 app.add_typer(classifiers.app, name="classifiers")
-app.command()(predict.predict)
-app.command()(predict.check)
-app.command()(features.features)
+app.command()(classifiers.predict)
+app.command()(classifiers.check)
+app.command()(jobs.features)
 app.command()(verify.verify)
 app.command()(seaas.seaas)
 app.add_typer(jobs.app, name="jobs")

@@ -20,7 +20,7 @@ def encoders(as_json: AsJson = False) -> None:
         return
     rows = [
         (
-            encoder.name + " *" * encoder.default,
+            f"{encoder.name} *" if encoder.default else encoder.name,
             "x".join(map(str, encoder.input_shape or [])) or encoder.modality,
             encoder.dimension,
             ", ".join(encoder.kinds) or None,
@@ -40,7 +40,7 @@ def encoders(as_json: AsJson = False) -> None:
 
 
 def _starred(names: list[str], default: str | None) -> str | None:
-    return ", ".join(name + "*" * (name == default) for name in names) or None
+    return ", ".join(f"{name}*" if name == default else name for name in names) or None
 
 
 def synonyms(

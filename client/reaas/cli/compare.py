@@ -32,8 +32,7 @@ def compare(
         raise ReaasError(f"--out must be a file that ends in .html, not {out}")
     if any(out.resolve() == (folder / "report.html").resolve() for folder in folders):
         raise ReaasError(f"{out} is a run's own report; give --out another name")
-    from reaas.comparison.groups import group_runs
-    from reaas.comparison.report import write_comparison
+    from reaas.comparison.groups import group_runs, write_comparison
     from reaas.comparison.runs import open_runs
 
     groups = group_runs(open_runs(folders), lead)

@@ -1,27 +1,30 @@
-"""`reaas jobs`."""
+"""`reaas features`, which starts a job, and `reaas jobs`."""
 
 import json
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
-from reaas.cli.common import AsJson, connect
-from reaas.cli.features import save_results
+from reaas.cli.common import AsJson, EncoderName, connect
 from reaas.cli.tables import print_listing
+from reaas.errors import ReaasError
 
-app = typer.Typer(help="List, show, cancel and download jobs.", no_args_is_help=True)
+app = Typer(help="List, show, cancel and download jobs.", no_args_is_help=True)
 
-JobIds = Annotated[list[str], typer.Argument(metavar="JOB...")]
+JobIds = Annotated[list[str], Argument(metavar="JOB...")]
+if TYPE_CHECKING:
+    from reaas.progress import Progress
+    from reaas.sdk.results import Results
 
 
 @app.command("list")
 def list_jobs(
     status: Annotated[
-        str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
+        str | None, Option(help="queued, running, succeeded, failed or cancelled.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Annotated[int, Option(min=1)] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List the newest jobs."""
@@ -59,7 +62,7 @@ def cancel(ids: JobIds) -> None:
 @app.command()
 def download(
     ids: JobIds,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="An .npz, a .csv or a .jsonl file.")],
+    out: Annotated[Path, Option(metavar="FILE", help="An .npz, a .csv or a .jsonl file.")],
 ) -> None:
     """Wait for a job and save its results. Several jobs are joined in the order given."""
     from reaas.sdk.results import check_results_path
@@ -67,3 +70,48 @@ def download(
     check_results_path(out)
     client = connect()
     save_results(client.job(*ids).results(), out, client.progress)
+
+
+def features(
+    data: Annotated[str, Argument(help="An .npz, a folder or zip of images, a CSV, and so on.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="For `features` and `ids`.")
+    ] = None,
+    encoder: EncoderName = None,
+    webhook: Annotated[str | None, Option(metavar="URL", help="Called when the job ends.")] = None,
+    no_wait: Annotated[
+        bool, Option("--no-wait", help="Print the job's id, for `reaas jobs download`, and return.")
+    ] = False,
+) -> None:
+    """Fetch the encoder's features of every input."""
+    from reaas.data import open_dataset
+    from reaas.sdk.journal import fingerprint
+    from reaas.sdk.results import check_results_path
+
+    if out is not None:
+        check_results_path(out)
+    elif not no_wait:
+        raise ReaasError("give a file for the features with --out, or use --no-wait")
+    client = connect()
+    dataset = open_dataset(data, progress=client.progress)
+    chosen = client.encoder(encoder, dataset.modality)
+    with client.session(resume=out or f"reaas-{fingerprint(data)[:8]}") as session:
+        if out is not None and not no_wait:
+            results = session.run("Features", "features", dataset, chosen, webhook_url=webhook)
+            save_results(results, out, client.progress)
+            return
+        job = session.submit("features", dataset, chosen, webhook_url=webhook)
+        for line in job.unsent.failures():
+            client.progress.say(f"Not sent: {line}")
+        print("\n".join(job.ids), flush=True)
+    client.progress.say(f"Then: reaas jobs download {' '.join(job.ids)} --out {out or 'FILE.npz'}")
+
+
+def save_results(results: "Results", out: Path, progress: "Progress") -> None:
+    results.require_an_answer()
+    results.save(out)
+    for line in results.failures():
+        progress.say(f"Not answered: {line}")
+    if cut_short := sum(bool(values.get("cut_short")) for values in results.values):
+        progress.say(f"The encoder read only the start of {cut_short:,} texts: see `cut_short`")
+    print(f"{out}: {results.queries:,} of {len(results.ids):,} inputs answered")

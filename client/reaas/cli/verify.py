@@ -68,8 +68,8 @@ def verify(
     """Measure an encoder's robustness without labels (RVCL), and write a report."""
     from reaas.data import open_dataset
     from reaas.data.resizing import resized
-    from reaas.verification.audit import AuditOptions
-    from reaas.verification.folder import audit_encoders
+    from reaas.verify.audit import AuditOptions
+    from reaas.verify.report import audit_encoders
 
     options = AuditOptions(
         _epsilon(epsilon), verifier, _negatives(negatives), _seconds(seconds), seed, attack, resize
@@ -79,17 +79,17 @@ def verify(
     dataset = resized(opened(data, split="test").first(limit), resize)
     labelled = None if train is None else resized(opened(train, split="train"), resize)
     names = [name.strip() for given in encoder or () for name in given.split(",")]
-    encoders = {it.name: it for it in map(client.encoder, names)} or {"": client.encoder()}
+    encoders = {found.name: found for found in map(client.encoder, names)} or {"": client.encoder()}
     session = client.session(out / "verify")
     audits = audit_encoders(session, dataset, [*encoders.values()], labelled, options, out)
     for line in audits[0].radii.failures():
         client.progress.say(line)
     figures = [audit.figures for audit in audits]
-    rows: list[list[Any]] = [["Encoder", *(it["encoder"] for it in figures)]]
+    rows: list[list[Any]] = [["Encoder", *(own["encoder"] for own in figures)]]
     rows += [
-        [name, *(style(it[key]) for it in figures)]
+        [name, *(style(own[key]) for own in figures)]
         for name, key, style in _ROWS
-        if figures[0].get(key) is not None and (key != "failed" or any(it[key] for it in figures))
+        if figures[0].get(key) is not None and (key != "failed" or any(own[key] for own in figures))
     ]
     print_table(rows)
     print_table([("Report", (out / "report.html").resolve())])

@@ -70,7 +70,7 @@ def open_runs(folders: Sequence[Path]) -> list[Run]:
     depth = 1
     while len({path.parts[-depth:] for path in given}) < len(given):
         depth += 1
-    return [_open_run(it, str(Path(*path.parts[-depth:]))) for path, it in given.items()]
+    return [_open_run(folder, str(Path(*path.parts[-depth:]))) for path, folder in given.items()]
 
 
 def _open_run(folder: Path, name: str) -> Run:

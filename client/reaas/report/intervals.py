@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_TAIL = 0.025
-
 
 @dataclass(frozen=True)
 class Share:
@@ -23,9 +21,6 @@ class Share:
     @property
     def interval(self) -> list[float]:
         """The exact (Clopper-Pearson) 95% interval."""
-        from scipy.special import betaincinv
+        from scipy.stats import binomtest
 
-        others = self.total - self.count
-        low = betaincinv(self.count, others + 1, _TAIL) if self.count else 0
-        high = betaincinv(self.count + 1, others, 1 - _TAIL) if others else 1
-        return [float(low), float(high)]
+        return [*map(float, binomtest(self.count, self.total).proportion_ci())]

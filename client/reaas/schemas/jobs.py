@@ -1,4 +1,4 @@
-"""Uploads, jobs and their results.
+"""Uploads, jobs, their results, and the webhooks (as in Standard Webhooks) that tell of their end.
 
 `?format=npz` gives the finished inputs, in input order, as these arrays (none is pickled):
 
@@ -120,4 +120,36 @@ class Job(BaseModel):
 
 class JobList(BaseModel):
     data: list[Job]
+    next: str | None
+
+
+class WebhookEvent(BaseModel):
+    type: Literal["job.succeeded", "job.failed", "job.cancelled"]
+    timestamp: datetime
+    data: Job
+
+
+class WebhookSecret(BaseModel):
+    secret: str = Field(examples=["whsec_..."])
+
+
+class Attempt(BaseModel):
+    at: datetime
+    status_code: int | None
+    error: str | None
+
+
+class Delivery(BaseModel):
+    id: str = Field(description="Also the `webhook-id` header, the same on every attempt.")
+    job: str
+    type: str
+    url: str
+    status: Literal["pending", "delivered", "failed"]
+    attempts: list[Attempt]
+    created_at: datetime
+    next_attempt_at: datetime | None
+
+
+class DeliveryList(BaseModel):
+    data: list[Delivery]
     next: str | None

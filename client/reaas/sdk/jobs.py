@@ -13,14 +13,15 @@ import numpy as np
 from reaas import schemas
 from reaas.errors import ReaasError
 from reaas.progress import Progress
-from reaas.sdk.origin import from_encoder
-from reaas.sdk.results import Results
+from reaas.sdk.results import Results, from_encoder
 from reaas.sdk.transport import ServiceTransport
 
 _WAIT_SECONDS = 2
 _LEAST_SECONDS_A_POLL = 0.25  # a busy service may answer a wait at once
 # An .npz holds counts as floats too.
-_REALS = {name for name, it in schemas.Result.model_fields.items() if it.annotation == float | None}
+_REALS = {
+    name for name, field in schemas.Result.model_fields.items() if field.annotation == float | None
+}
 
 
 @dataclass
@@ -145,7 +146,7 @@ class Job:
         part = Results.blank([str(index) for index in range(state.counts.total)])
         part.queries = state.queries
         if state.results and state.results.next is None:  # they all came with the job
-            records = (it.model_dump(exclude_unset=True) for it in state.results.data)
+            records = (result.model_dump(exclude_unset=True) for result in state.results.data)
             finished = _read_records(records, part)
         else:
             finished = self._stream(piece, part)

@@ -1,4 +1,4 @@
-"""A data set as upload files, each within the service's limits and none changing a pixel."""
+"""A data set as uploads within the service's limits, or inside a request. No pixel changes."""
 
 import base64
 import io
@@ -7,14 +7,14 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Hashable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
 from reaas import schemas
 from reaas.data import Dataset, RawInput
-from reaas.data.dataset import MIB
+from reaas.data.dataset import MIB, size_of
 from reaas.data.digests import netpbm_file
 from reaas.data.folders import ID_COMMENT
 from reaas.data.images import check_size
@@ -23,6 +23,8 @@ from reaas.errors import InputError
 _FILE_OVERHEAD = 1024  # headers and directories that a whole upload has
 _MAX_VALUES_AS_JSON = 50_000
 _MAX_OPEN_PARTS = 8
+_SMALL_INPUTS, _SMALL_BYTES = 64, 8 * MIB
+_BYTES_A_FLOAT = 160  # JSON takes about 20, and parsing them costs as much as this many of a file
 # In place of a usual array: every input goes as JSON Lines, the one form that holds any mix.
 MIXED = "mixed"
 
@@ -96,6 +98,30 @@ class _NpzPart(UploadPart):
         self._file.write(content)
         self._ids.append(name)
         self._longest_id = max(self._longest_id, len(name))
+
+
+def inline(raw: RawInput) -> dict[str, Any]:
+    """An input as JSON, with the `input_sha256` that it has in an upload."""
+    if isinstance(raw, InputError):
+        raise raw
+    if isinstance(raw, np.ndarray):
+        if raw.dtype != np.uint8:
+            return {"pixels": raw.tolist()}
+        raw = netpbm_file(raw)
+    return {"image": base64.b64encode(raw).decode()} if isinstance(raw, bytes) else {"text": raw}
+
+
+def inline_if_small(dataset: Dataset) -> list[dict[str, Any]] | None:
+    if len(dataset) > _SMALL_INPUTS:
+        return None
+    inputs, total = [], 0
+    for raw in dataset:
+        is_float = isinstance(raw, np.ndarray) and raw.dtype != np.uint8
+        total += _BYTES_A_FLOAT * np.size(raw) if is_float else size_of(raw)  # type: ignore[arg-type]
+        if total > _SMALL_BYTES or isinstance(raw, InputError):
+            return None
+        inputs.append(raw)
+    return [{"id": name, **inline(raw)} for name, raw in zip(dataset.ids, inputs, strict=True)]
 
 
 def usual_array(dataset: Dataset) -> Hashable:

@@ -1,10 +1,10 @@
 """Requests that share their uploads and, given a journal, outlive an interruption."""
 
 import hashlib
-import uuid
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any, Self
 
 import numpy as np
@@ -16,9 +16,13 @@ from reaas.errors import DataError, LimitError
 from reaas.progress import Progress
 from reaas.sdk.jobs import Job, Piece, find_job, job_path
 from reaas.sdk.journal import Journal, fingerprint
-from reaas.sdk.packing import MIXED, pack, usual_array
+from reaas.sdk.packing import MIXED, inline_if_small, pack, usual_array
 from reaas.sdk.results import Results
 from reaas.sdk.transport import ServiceError, ServiceTransport
+
+_WAIT_SECONDS = 10  # after which a small job is followed like any other, with its progress shown
+# The positions of a job's inputs, the digest of their upload, and its file if that is at hand.
+_Part = tuple[list[int], str, IO[bytes] | None]
 
 
 @dataclass
@@ -37,17 +41,10 @@ class Session:
     After `discard_jobs`, it then deletes those jobs too.
     """
 
-    def __init__(
-        self,
-        transport: ServiceTransport,
-        progress: Progress,
-        limits: schemas.Limits,
-        journal: Journal,
-    ) -> None:
+    def __init__(self, transport: ServiceTransport, progress: Progress, journal: Journal) -> None:
         self.progress = progress
         self.journal = journal
         self._transport = transport
-        self._limits = limits
         self._packed: dict[int, _Packed] = {}  # by the id of a data set, which each keeps alive
         self._pieces: list[Piece] = []
         self._discarded_kinds: set[str] = set()
@@ -81,53 +78,62 @@ class Session:
         self,
         kind: str,
         dataset: Dataset,
-        encoder: schemas.Encoder,
+        encoder: schemas.Encoder | str | None,
         arguments: Sequence[Any] | None = None,
         *,
+        inputs: list[dict[str, Any]] | None = None,
         whole: bool = False,
+        wait: int = 0,
         **fields: Any,
     ) -> Job:
         """Start jobs of a kind. `arguments` has an entry for each input; None skips that input.
 
-        With `whole`, data that needs more than one job is refused before any is started.
+        The data is uploaded, unless `inputs` holds it as JSON. With `whole`, data that needs more
+        than one job is refused before any is started. A job has `wait` seconds to end at once.
         """
         request = schemas.JOB_KINDS[kind]
+        fields["encoder"] = encoder.digest if isinstance(encoder, schemas.Encoder) else encoder
         fields = {name: value for name, value in fields.items() if value is not None}
-        errors: dict[int, str] = {}
-        if arguments is not None:
-            arguments = [it.item() if isinstance(it, np.generic) else it for it in arguments]
-            if len(arguments) != len(dataset):
-                name = request.arguments_field
-                raise DataError(f"there are {len(dataset):,} inputs and {len(arguments):,} {name}")
-            for position, argument in enumerate(arguments):
-                if argument is not None and (error := request.argument_error(argument)):
-                    errors[position] = error
+        arguments, errors = _checked_arguments(request, arguments, len(dataset))
+        if inputs is None:
+            parts = self._parts(dataset, errors, whole)
+        else:
+            parts = iter([([*range(len(inputs))], "inline", None)])
         pieces = []
-        if whole:
-            self._pack_as_one(dataset)
-        for positions, digest, file in self._parts(dataset, errors):
-            body = {"encoder": encoder.digest, **fields}
+        for positions, digest, file in parts:
+            body = dict(fields) if inputs is None else fields | {"inputs": inputs}
             if arguments is not None and request.arguments_field:
                 own = [None if i in errors else arguments[i] for i in positions]
                 if all(argument is None for argument in own):
                     continue
                 body[request.arguments_field] = own
             key = f"job:{fingerprint(kind, digest, body)}"
-            state = self._earlier_job(key)
-            if state is None:
-                upload = self._upload(dataset, positions, digest, file)
-                state = self._start(request.route, key, {**body, "upload": upload})
+            if (state := self._earlier_job(key)) is None:
+                if inputs is None:
+                    body["upload"] = self._upload(dataset, positions, digest, file)
+                state = self._start(request.route, key, body, wait)
             pieces.append(Piece(state, positions))
             self._pieces.append(pieces[-1])
         job = Job(self._transport, self.progress, pieces, dataset.ids, errors, kind)
         job.unsent.require_an_answer()
         return job
 
-    def submit_inline(self, route: str, body: dict[str, Any]) -> Job:
-        """Start a job whose inputs are in its `body`."""
-        headers = {"Idempotency-Key": uuid.uuid4().hex}
-        job = self._transport.fetch(schemas.Job, "POST", f"/v1/{route}", json=body, headers=headers)
-        return self.job(job.id)
+    def submit_if_small(
+        self, kind: str, dataset: Dataset, *request: Any, **fields: Any
+    ) -> Job | None:
+        """One request, which brings the results. If None, nothing was paid for: use `submit`.
+
+        That fits the service's limits, and takes ids that a request's body cannot.
+        """
+        if self.journal.folder or not (inputs := inline_if_small(dataset)):
+            return None
+        try:
+            job = self.submit(kind, dataset, *request, inputs=inputs, wait=_WAIT_SECONDS, **fields)
+        except ServiceError as error:
+            if error.status not in (413, 422):
+                raise
+            return None
+        return job if job.ids else None
 
     def job(self, *ids: str) -> Job:
         return find_job(self._transport, self.progress, ids)
@@ -135,34 +141,39 @@ class Session:
     def branch(self, name: str) -> "Session":
         """A silent session for one step, whose uploads and data are let go when it ends."""
         journal = Journal(self.journal.folder and self.journal.folder / f"{name}.resume")
-        return Session(self._transport, Progress(shown=False), self._limits, journal)
+        return Session(self._transport, Progress(shown=False), journal)
+
+    @cached_property
+    def _limits(self) -> schemas.Limits:
+        return self._transport.fetch(schemas.Account, "GET", "/v1/account").limits
+
+    def _parts(self, dataset: Dataset, errors: dict[int, str], whole: bool) -> Iterator[_Part]:
+        """Yield each part, with its file only the first time that this data set is used."""
+        if whole:
+            self._pack_as_one(dataset)
+        if id(dataset) in self._packed:
+            yield from ((*part, None) for part in self._packed[id(dataset)].parts)
+        else:
+            yield from self._pack(dataset, usual_array(dataset))
+        errors |= self._packed[id(dataset)].errors
+
+    def _pack(self, dataset: Dataset, usual: Hashable) -> Iterator[_Part]:
+        packed = _Packed(dataset, usual, [], {})
+        for part in pack(dataset, self._limits, packed.errors, usual):
+            with part.finish() as file:
+                packed.parts.append((part.positions, _digest(file)))
+                yield *packed.parts[-1], file
+        self._packed[id(dataset)] = packed
 
     def _pack_as_one(self, dataset: Dataset) -> None:
-        if len(list(self._parts(dataset, {}))) > 1 and len(dataset) <= self._limits.max_inputs:
-            self._packed.pop(id(dataset))
-            list(self._parts(dataset, {}, mixed=True))
-        if len(self._packed[id(dataset)].parts) > 1:
-            count, size = self._limits.max_inputs, self._limits.max_upload_bytes
+        count, size = self._limits.max_inputs, self._limits.max_upload_bytes
+        if len([*self._parts(dataset, {}, whole=False)]) <= 1:
+            return
+        if len(dataset) > count or len([*self._pack(dataset, MIXED)]) > 1:
             raise LimitError(
                 f"these inputs must share one upload, of at most {count:,} inputs and {size:,} "
                 "bytes: take fewer, or resize them"
             )
-
-    def _parts(
-        self, dataset: Dataset, errors: dict[int, str], *, mixed: bool = False
-    ) -> Iterator[tuple[list[int], str, IO[bytes] | None]]:
-        """Yield each part, with its file only the first time that this data set is used."""
-        packed = self._packed.get(id(dataset))
-        if packed is not None:
-            yield from ((positions, digest, None) for positions, digest in packed.parts)
-        else:
-            packed = _Packed(dataset, MIXED if mixed else usual_array(dataset), [], {})
-            for part in pack(dataset, self._limits, packed.errors, packed.usual):
-                with part.finish() as file:
-                    packed.parts.append((part.positions, _digest(file)))
-                    yield *packed.parts[-1], file
-            self._packed[id(dataset)] = packed
-        errors |= packed.errors
 
     def _earlier_job(self, key: str) -> schemas.Job | None:
         job_id = self.journal.entries.get(key)
@@ -172,11 +183,12 @@ class Session:
         self.progress.say(f"Picking up {state.id}")
         return state
 
-    def _start(self, route: str, key: str, body: dict[str, Any]) -> schemas.Job:
+    def _start(self, route: str, key: str, body: dict[str, Any], wait: int) -> schemas.Job:
         # Should the answer be lost, the same key finds the same job. One that replaces a cancelled
         # job needs another key, so the id of that job is part of it.
         idempotency = fingerprint(self.journal.run, body, route, self.journal.entries.get(key))
-        headers = {"Idempotency-Key": idempotency}
+        headers = {"Idempotency-Key": idempotency} | ({"Prefer": f"wait={wait}"} if wait else {})
+        self.journal.save()
         job = self._transport.fetch(schemas.Job, "POST", f"/v1/{route}", json=body, headers=headers)
         self.journal.record(key, job.id)
         return job
@@ -242,9 +254,23 @@ class Session:
             self._transport.delete(f"/v1/uploads/{self.journal.entries.pop(key)}")
 
 
+def _checked_arguments(
+    request: type[schemas.JobRequest], arguments: Sequence[Any] | None, count: int
+) -> tuple[list[Any] | None, dict[int, str]]:
+    """The arguments as JSON's own types, and why some of them cannot be answered."""
+    if arguments is None:
+        return None, {}
+    if len(arguments) != count:
+        name = request.arguments_field
+        raise DataError(f"there are {count:,} inputs and {len(arguments):,} {name}")
+    plain = [value.item() if isinstance(value, np.generic) else value for value in arguments]
+    return plain, {
+        position: error
+        for position, value in enumerate(plain)
+        if value is not None and (error := request.argument_error(value))
+    }
+
+
 def _digest(file: IO[bytes]) -> str:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(MIB):
-        digest.update(block)
-    return digest.hexdigest()
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -22,7 +22,7 @@ from reaas.certification.heads.certifiers import CrownCertifier, MarginCertifier
 from reaas.certification.heads.smoothing import ABSTAIN, ProvenSmoothed, Smoothed, check_sampling
 from reaas.errors import DataError, ReaasError
 from reaas.progress import Tick
-from reaas.sdk.origin import from_encoder, origin_of
+from reaas.sdk.results import from_encoder, origin_of
 
 FORMAT_VERSION = 1
 _BLOCK = 256

@@ -18,7 +18,7 @@ from reaas.certification.threads import one_thread
 from reaas.data.dataset import label_text
 from reaas.errors import DataError, ReaasError
 from reaas.progress import Tick
-from reaas.sdk.origin import origin_of
+from reaas.sdk.results import origin_of
 
 # Temperatures, or sigmas, as shares of the features' spread.
 TRADEOFFS = (0.0125, 0.025, 0.05, 0.1)

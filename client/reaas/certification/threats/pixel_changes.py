@@ -70,7 +70,7 @@ def _spot(pixels: np.ndarray, radius: float) -> tuple[int, np.ndarray]:
 
 def _middle(pixels: np.ndarray, side: int) -> list[np.ndarray]:
     """The rows and the columns of a square."""
-    return [np.arange(it)[max(0, (it - side) // 2) :][:side] for it in pixels.shape[:2]]
+    return [np.arange(length)[max(0, (length - side) // 2) :][:side] for length in pixels.shape[:2]]
 
 
 def _as_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
@@ -98,7 +98,9 @@ def everyday_sizes(images: Dataset) -> dict[str, np.ndarray]:
         if (pixels := _readable(raw)) is None or pixels.shape[1] > _JPEG_SIDE:
             continue
         strips = map(_values, np.split(pixels, range(_STRIP_ROWS, len(pixels), _STRIP_ROWS)))
-        energies = [[_energy(f(it) - it) for f in EVERYDAY_CHANGES.values()] for it in strips]
+        energies = [
+            [_energy(f(strip) - strip) for f in EVERYDAY_CHANGES.values()] for strip in strips
+        ]
         sizes.append(np.sqrt(np.sum(energies, axis=0)))
         if (values := values + pixels.size) > _MEASURED_VALUES:
             break

@@ -1,25 +1,18 @@
 """From a user's images, negatives and classifier to a verification job, and its results."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from reaas import schemas
-from reaas.data import Dataset, RawInput, Source, open_dataset, to_pixels
+from reaas.data import Dataset, Source, open_dataset
 from reaas.data.dataset import label_text
 from reaas.errors import DataError, InputError, ReaasError
 from reaas.sdk.jobs import Job
+from reaas.sdk.packing import inline
 from reaas.sdk.results import Results
 from reaas.sdk.session import Session
-
-if TYPE_CHECKING:
-    from reaas.certification.heads import Head
-
-Negatives = int | str | Sequence[Source] | None
 
 
 @dataclass
@@ -29,11 +22,9 @@ class Verification(Results):
     summary: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: Job) -> "Verification":
-        results = job.results()
+    def of(cls, job: Job, label: str) -> "Verification":
+        results = job.finish(label)
         results.require_an_answer()
-        if job.states[0].status == "cancelled":
-            raise ReaasError(f"{job.id} was cancelled")
         return cls(**vars(results), summary=job.states[0].summary or {})
 
 
@@ -56,8 +47,7 @@ def submit_verification(
         # Negatives are drawn within a job, so the data cannot be split over several.
         return session.submit("verifications", dataset, encoder, labels, whole=True, **fields)
     inputs = _with_negatives(dataset, fields.pop("negatives"))
-    body = fields | {"encoder": encoder.digest, "inputs": inputs, "labels": labels}
-    return session.submit_inline("verifications", body)
+    return session.submit("verifications", dataset, encoder, labels, inputs=inputs, **fields)
 
 
 def _plain(value: Any) -> Any:
@@ -78,20 +68,13 @@ def _as_inputs(dataset: Dataset) -> list[dict[str, Any]]:
     inputs = []
     for name, raw in zip(dataset.ids, dataset, strict=True):
         try:
-            inputs.append({"id": name, **_content(raw)})
+            inputs.append({"id": name, **inline(raw)})
         except InputError as error:
             raise DataError(f"input or negative {name!r}: {error}") from None
     return inputs
 
 
-def _content(raw: RawInput) -> dict[str, Any]:
-    if isinstance(raw, bytes):
-        return {"image": base64.b64encode(raw).decode()}
-    pixels = to_pixels(raw)
-    return {"pixels": (pixels / 255 if pixels.dtype == np.uint8 else pixels).tolist()}
-
-
-def _as_classifier(head: "Head", encoder: schemas.Encoder) -> dict[str, Any]:
+def _as_classifier(head: Any, encoder: schemas.Encoder) -> dict[str, Any]:
     import torch
 
     if head.kind != "linear":

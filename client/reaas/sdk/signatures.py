@@ -1,12 +1,16 @@
-"""Verifying one certificate against a provider's public keys."""
+"""Verifying what the service signed: a certificate, or a webhook."""
 
 import json
+from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
 
 import jwt
+from pydantic import ValidationError
+from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from reaas.errors import ReaasError
+from reaas.schemas import WebhookEvent
 
 _ALGORITHM = "EdDSA"  # never the one that a certificate asks for
 
@@ -43,3 +47,19 @@ class PublicKeys:
 def verify_certificate(certificate: str, keys: Mapping[str, Any]) -> dict[str, Any]:
     """Return a certificate's claims if one of `keys`, a parsed `jwks.json`, signed it."""
     return PublicKeys(keys).claims_of(certificate)
+
+
+def verify_webhook(body: bytes | str, headers: Mapping[str, str], secret: str) -> WebhookEvent:
+    """Return the event, or raise ReaasError if it is forged, altered or over five minutes old.
+
+    `body` is the request's body exactly as it came, and `secret` is `Client().webhook_secret()`.
+    """
+    try:
+        # Anyone can sign with an empty key, and what is not base64 decodes to one.
+        if not secret or not b64decode(secret.removeprefix("whsec_") + "=="):
+            raise ValueError("the secret is empty; `Client().webhook_secret()` gives it")
+        return WebhookEvent.model_validate(Webhook(secret).verify(body, dict(headers.items())))
+    except ValidationError:
+        raise ReaasError("the webhook is signed, but is not a job's event") from None
+    except (WebhookVerificationError, ValueError) as error:
+        raise ReaasError(f"the webhook cannot be trusted: {error}") from None

@@ -11,7 +11,7 @@ from reaas import schemas
 from reaas.data import Dataset
 from reaas.schemas.verifications import DEFAULT_NEGATIVES, TIMED_VERIFIERS
 from reaas.sdk.session import Session
-from reaas.verification.submission import Verification, submit_verification
+from reaas.sdk.verifications import Verification, submit_verification
 
 COLUMNS = ["encoder", "id", "label", "radius", "radii", "attack_radii", "verdicts", "negative_ids"]
 COLUMNS += ["prediction", "classifier_radius", "classifier_verdict", "note", "error"]
@@ -44,8 +44,8 @@ class Audit:
 
     def pair_radii(self, name: str = "radii") -> np.ndarray:
         """Of every pair. An attack that found nothing counts as infinite."""
-        found = [it for values in self.radii.values for it in values.get(name, ())]
-        return np.array([np.inf if it is None else it for it in found])
+        found = [radius for values in self.radii.values for radius in values.get(name, ())]
+        return np.array([np.inf if radius is None else radius for radius in found])
 
     @cached_property
     def figures(self) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def audit_encoder(
 
     def run(label: str, **changes: Any) -> Verification:
         job = submit_verification(session, dataset, encoder, fields | changes)
-        return Verification.of(job.wait(label=f"{label} on {encoder.name}"))
+        return Verification.of(job, f"{label} on {encoder.name}")
 
     verdicts, verifier = None, options.verifier
     if options.epsilon is not None:
@@ -135,5 +135,9 @@ def _linear_head(session: Session, train: Dataset, encoder: schemas.Encoder, see
     kept = [position for position in range(len(train)) if position not in results.errors]
     tick = session.progress.stage("Training the classifier")
     return train_head(
-        features[kept], [labels[it] for it in kept], head="linear", seed=seed, progress=tick
+        features[kept],
+        [labels[position] for position in kept],
+        head="linear",
+        seed=seed,
+        progress=tick,
     )

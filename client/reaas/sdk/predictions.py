@@ -35,16 +35,12 @@ class Prediction:
 class Predictions(Results):
     """A sequence with a `Prediction` for each input."""
 
-    @classmethod
-    def of(cls, results: Results) -> "Predictions":
-        return cls(**vars(results))
-
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, position: int) -> Prediction:
         row = self._row(range(len(self))[position])
-        return Prediction(*(row.get(it.name) for it in fields(Prediction)))  # type: ignore[arg-type]
+        return Prediction(*(row.get(part.name) for part in fields(Prediction)))  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Prediction]:
         return (self[position] for position in range(len(self)))

@@ -12,7 +12,7 @@ from typing import Any
 from reaas.data import Dataset, as_cell
 from reaas.data.digests import input_sha256
 from reaas.errors import InputError, ReaasError
-from reaas.sdk.hosted.predictions import (
+from reaas.sdk.predictions import (
     CERTIFICATES_FILE,
     COLUMNS,
     RESULTS_FILE,
@@ -20,7 +20,7 @@ from reaas.sdk.hosted.predictions import (
     SIGNED_COLUMNS,
     rows_reference,
 )
-from reaas.sdk.hosted.signatures import PublicKeys
+from reaas.sdk.signatures import PublicKeys
 
 Claims = dict[str, Any]
 # What the rows of one run have in common.
@@ -65,7 +65,7 @@ def _checked_row(row: dict[str, str] | None, line: Any, keys: PublicKeys) -> Cla
     if row is None:
         raise ReaasError(f"it is missing from {RESULTS_FILE}")
     if line is None or line["certificate"] is None:
-        raise ReaasError("it has no certificate" + f" ({row['error']})" * bool(row["error"]))
+        raise ReaasError("it has no certificate" + (f" ({row['error']})" if row["error"] else ""))
     claims = keys.claims_of(line["certificate"])
     if claims.get("kind") != "predictions":
         raise ReaasError("the certificate is not that of a prediction")
@@ -92,10 +92,13 @@ def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
     jobs: dict[str, list[int]] = defaultdict(list)
     for number, claims in signed.items():
         jobs[claims["job"]].append(number)
-        if other := [it for it in _OF_THE_RUN if claims.get(it) != signed[1].get(it)]:
+        if other := [name for name in _OF_THE_RUN if claims.get(name) != signed[1].get(name)]:
             yield f"{_named(number, claims['input_id'])}: its {other[0]} is not that of row 1"
     for job, numbers in jobs.items():
-        present, count = {signed[it]["index"] for it in numbers}, signed[numbers[0]]["count"]
+        present, count = (
+            {signed[number]["index"] for number in numbers},
+            signed[numbers[0]]["count"],
+        )
         for place, number in enumerate(numbers):
             if (index := signed[number]["index"]) != place:
                 cause = "it is out of order, or repeated"
@@ -134,7 +137,7 @@ def _input_faults(signed: dict[int, Claims], inputs: Dataset, is_whole: bool) ->
         elif digest not in contents:
             yield f"{_named(number, name)}: the input that was signed is not among the inputs"
     named = {claims["input_id"] for claims in signed.values()}
-    renamed = {it["input_sha256"] for it in signed.values() if it["input_id"] not in digests}
+    renamed = {row["input_sha256"] for row in signed.values() if row["input_id"] not in digests}
     for name, digest in digests.items():
         if is_whole and name not in named and digest not in renamed:
             yield f"the input {name!r} has no row"

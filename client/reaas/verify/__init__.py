@@ -1,0 +1,1 @@
+"""RVCL from the client: the audit behind `reaas verify`."""
