@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -47,6 +49,16 @@ def is_out_of_memory(error: Exception) -> bool:
     # torch's CPU allocator raises a plain RuntimeError.
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
     return exhausted or "DefaultCPUAllocator" in str(error)
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """For the first runs of a provider's network, where a fault is the network's."""
+    try:
+        yield
+    except MALFORMED as error:
+        cause = " ".join(str(error).split())[:300]
+        raise EncoderError(f"the model does not run as an encoder: {cause}") from error
 
 
 def tensors_under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

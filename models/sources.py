@@ -16,6 +16,7 @@ _TAKERS = {
     "std": "image encoders",
     "size": "image models of transformers; an ONNX file takes --shape",
     "pooling": "models of transformers, and ONNX files that onnxruntime runs",
+    "layers": "image models of transformers",
     "precision": "image models of transformers",
     "adapter": "image models of transformers",
 }
@@ -36,8 +37,9 @@ def open_folder(folder: Path, provenance: dict[str, Any]) -> VisionEncoder | Sen
     """A model in the hub's layout."""
     try:
         published = Published.read(folder)
-        backend = SentenceEncoder if "vocab_size" in published.config else VisionEncoder
-        return replace(backend.from_folder(folder, published), provenance=provenance)
+        backend = SentenceEncoder if "vocab_size" in published.image_config else VisionEncoder
+        encoder = backend.from_folder(folder, published)
+        return replace(encoder, provenance=encoder.provenance | provenance)
     except MALFORMED as error:
         raise EncoderError(f"the model's settings are malformed: {error!r}") from error
 
@@ -49,4 +51,6 @@ def with_settings(encoder: Any, **settings: Any) -> Any:
         raise EncoderError(f"--{foreign[0]} is for {_TAKERS[foreign[0]]}")
     if "adapter" in given:
         given.setdefault("size", given["adapter"].size)
+    if "size" in given:
+        given["width"] = None
     return replace(encoder, **given)

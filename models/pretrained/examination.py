@@ -1,14 +1,13 @@
 """What registration finds out about a pretrained encoder: that it runs, and how fast."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from kinds.facts import EncoderFacts
-from models.encoder import MALFORMED, EncoderError
+from models.encoder import EncoderError, running
 from models.image.pixels import PixelEncoder
 from models.pretrained.runtime import RuntimeEncoder
 from models.pretrained.sentences import SentenceEncoder
@@ -21,7 +20,14 @@ _COSTED_WORDS, _TOKENS_A_WORD = 250, 1.4
 
 def examine_vision(encoder: VisionEncoder) -> tuple[VisionEncoder, EncoderFacts]:
     noise = encoder.adapter.noise if encoder.adapter else None
-    return encoder, _image_facts(encoder, noise=noise)
+    facts = _image_facts(encoder, noise=noise)
+    with running():
+        if departures := encoder.departures():
+            facts.warnings.append(
+                f"it differs from what transformers does with such a model: {'; '.join(departures)}"
+                ". It keeps its features; to mend it, add the model again under a new name"
+            )
+    return encoder, facts
 
 
 def examine_runtime(encoder: RuntimeEncoder) -> tuple[RuntimeEncoder, EncoderFacts]:
@@ -31,7 +37,7 @@ def examine_runtime(encoder: RuntimeEncoder) -> tuple[RuntimeEncoder, EncoderFac
 
 def examine_sentences(encoder: SentenceEncoder) -> tuple[SentenceEncoder, EncoderFacts]:
     texts = ["the cat sat on a mat " * 100, "we sell old red cars " * 100]
-    with _running():
+    with running(), one_thread():
         _check_features(partial(encoder.features, texts))
         tokens = sum(len(encoder.read(text)[0]) for text in texts)
         seconds = _seconds(partial(encoder.features, texts)) / tokens
@@ -55,7 +61,7 @@ def _image_facts(
     images = encoder.rescaling_of(pixels).forward(pixels)
     block = images[:1].expand(encoder.full_block_size, -1, -1, -1)
     draw = partial(encoder.noisy_features, block, 0.25)
-    with _running():
+    with running(), one_thread():
         _check_features(partial(encoder.features, pixels[:2]))
         draw()
         costs = {"features": _seconds(partial(encoder.features, pixels)) / count}
@@ -91,13 +97,3 @@ def _seconds(work: Callable[[], object]) -> float:
     started = time.process_time()
     work()
     return max(time.process_time() - started, 1e-5)
-
-
-@contextmanager
-def _running() -> Iterator[None]:
-    try:
-        with one_thread():
-            yield
-    except MALFORMED as error:
-        cause = " ".join(str(error).split())[:300]
-        raise EncoderError(f"the model does not run as an encoder: {cause}") from error

@@ -47,6 +47,10 @@ class Published:
                 raise EncoderError(f"{file.name} is cut short or damaged: {error}") from error
         return cls(config, weights)
 
+    @property
+    def image_config(self) -> dict[str, Any]:
+        return self.config.get("vision_config") or self.config
+
     def network(self, device: torch.device) -> nn.Module:
         """A frozen float32 network. On the CPU it shares its memory with `weights`."""
         import transformers
@@ -64,7 +68,14 @@ class Published:
             config = transformers.AutoConfig.for_model(**settings)
         except StrictDataclassError as error:
             raise EncoderError(f"config.json is malformed: {error.__cause__}") from error
-        network, loading = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        model = transformers.MODEL_MAPPING[type(config)]
+        projecting = f"{model.__name__}WithProjection"  # an image tower of CLIP, published alone
+        if (
+            projecting in (config.architectures or ())
+            and "visual_projection.weight" in self.weights
+        ):
+            model = getattr(transformers, projecting)
+        network, loading = model.from_pretrained(
             None,
             config=config,
             state_dict=dict(self.weights),

@@ -1,29 +1,46 @@
 """The backend for image models of `transformers`, such as DINOv2, ViT and ResNet."""
 
-import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.encoder import EncoderError, prefixed, tensors_under
+from models.encoder import EncoderError, prefixed, running, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
 from models.precision import bfloat16_on
 from models.pretrained.adapter import Adapter
 from models.pretrained.denoiser import Denoiser
+from models.pretrained.library import (
+    Preprocessing,
+    folder_processor,
+    image_output,
+    library_features,
+    own_features,
+    usual_processor,
+)
 from models.pretrained.pooling import as_tokens, check_pooling, pool
-from models.pretrained.published import Published, read_json
+from models.pretrained.published import Published
 from reaas.schemas.encoders import Precision
 
 MAX_SIZE = 1024
+OWN = "own"  # in place of a pooling: the model's published embedding
+_COMPARED = "compared_with_library"
 _SETTINGS = ("size", "pooling", "mean", "std")
 # A file names these only where they differ, so that an encoder without them keeps its digest.
-_LATER_SETTINGS: dict[str, Any] = {"precision": "bfloat16"}
+_LATER_SETTINGS = {
+    "precision": "bfloat16",
+    "width": None,
+    "bgr": False,
+    "layers": None,
+}
 # Pixels that go through the network at once. More would leave a processor's cache.
 _BLOCK_PIXELS = {"cpu": 8 * 112**2, "cuda": 128 * 224**2}
 
@@ -35,29 +52,39 @@ class VisionEncoder(PixelEncoder):
     backend: ClassVar[str] = "vision"
 
     published: Published
-    size: int
+    size: int  # the height, and the width too unless that is given
     pooling: str
     mean: Sequence[float]
     std: Sequence[float]
     adapter: Adapter | None = None
     precision: Precision = "bfloat16"
+    width: int | None = None
+    bgr: bool = False
+    layers: Sequence[int] | None = None  # the blocks, from 1, whose tokens are pooled
     terms: str = ""
     provenance: dict[str, Any] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_pooling(self.pooling)
+        if self.pooling != OWN:
+            check_pooling(self.pooling)
+        elif self.layers:
+            raise EncoderError("with --layers, this model needs a --pooling, such as cls or mean")
         if self.precision not in get_args(Precision):
             raise EncoderError(f"--precision is float32 or bfloat16, not {self.precision!r}")
-        if self.size > MAX_SIZE:
-            raise EncoderError(f"--size must be at most {MAX_SIZE}, not {self.size}")
+        if (side := max(self.input_shape)) > MAX_SIZE:
+            raise EncoderError(f"--size must be at most {MAX_SIZE}, not {side}")
         if self.adapter and self.adapter.size != self.size:
             raise EncoderError(f"the adapter is for --size {self.adapter.size}, not {self.size}")
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.published.config.get("num_channels", 3), self.size, self.size
+        return (
+            self.published.image_config.get("num_channels", 3),
+            self.size,
+            self.width or self.size,
+        )
 
     @cached_property
     def dimension(self) -> int:
@@ -65,14 +92,33 @@ class VisionEncoder(PixelEncoder):
 
     @property
     def block_size(self) -> int:
-        return max(1, _BLOCK_PIXELS.get(self.device.type, 0) // self.size**2)
+        return max(1, _BLOCK_PIXELS.get(self.device.type, 0) // math.prod(self.input_shape[1:]))
 
     @cached_property
     def network(self) -> nn.Module:
         return self.published.network(self.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return pool(self.pooling, tokens_of(self.network, inputs.float()))
+        return self.read(self.network, inputs.float())[0]
+
+    def read(self, network: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The float32 features of normalised inputs, and the last block's tokens."""
+        inputs = inputs.flip(1) if self.bgr else inputs
+        output = image_output(network, pixel_values=inputs, output_hidden_states=bool(self.layers))
+        tokens = as_tokens(output.last_hidden_state).float()
+        if self.layers:
+            return self._pooled_blocks(output.hidden_states[1:], self.layers), tokens
+        if self.pooling == OWN:
+            return own_features(network, output).float(), tokens
+        return pool(self.pooling, tokens), tokens
+
+    def _pooled_blocks(self, blocks: Sequence[Tensor], layers: Sequence[int]) -> Tensor:
+        """Blocks differ widely in scale, so each pooled vector gets length 1."""
+        if not set(layers) <= set(range(1, len(blocks) + 1)) or len(set(layers)) < len(layers):
+            raise EncoderError(f"--layers takes different numbers from 1 to {len(blocks)}")
+        tokens = [as_tokens(blocks[layer - 1]).float() for layer in layers]
+        parts = [pool(name, each) for each in tokens for name in self.pooling.split("+")]
+        return torch.cat([F.normalize(part) for part in parts], dim=1)
 
     @property
     def resize_for_draws(self) -> Callable[[int, int], Tensor]:
@@ -85,7 +131,7 @@ class VisionEncoder(PixelEncoder):
         with bfloat16_on(self.device):
             if denoiser is not None:
                 images = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
-            return pool(self.pooling, tokens_of(network, self.normalised(images)).float())
+            return self.read(network, self.normalised(images))[0]
 
     @cached_property
     def _drawing_networks(self) -> tuple[Denoiser | None, nn.Module]:
@@ -121,24 +167,71 @@ class VisionEncoder(PixelEncoder):
 
     @classmethod
     def from_folder(cls, folder: Path, published: Published) -> "VisionEncoder":
-        """The size, mean and std are the model's own. The resizing is ours, and crops nothing."""
-        processor = read_json(folder / "preprocessor_config.json", {})
-        sizes = [processor.get("do_center_crop") and processor.get("crop_size")]
-        sizes += [processor.get("size"), published.config.get("image_size"), 224]
-        size = next(filter(None, sizes))
-        if isinstance(size, dict):
-            size = size.get("height") or size["shortest_edge"]
-        normalises = processor.get("do_normalize", True)
-        has_class_token = any("cls_token" in name for name in published.weights)
-        encoder = cls(published, size, "cls" if has_class_token else "mean", [0], [1])
-        if normalises and "image_mean" in processor:
-            return replace(encoder, mean=processor["image_mean"], std=processor["image_std"])
-        return encoder
+        """With the library's own size, colours and output, or not at all."""
+        with running():
+            network = published.network(torch.device("cpu"))
+            processor = folder_processor(folder, network.config)
+            steps = _preprocessing(published, processor)
+            (height, width), pooling = steps.sides, _plain_pooling(published)
+            encoder = cls(published, height, pooling, steps.mean, steps.std, bgr=steps.bgr)
+            encoder = replace(encoder, width=None if width == height else width)
+            pixels = _trial_pixels(encoder.input_shape)
+            wanted = library_features(folder, network, processor, pixels)
+            for candidate in encoder, replace(encoder, pooling=OWN):
+                if _agree(candidate.features(pixels), wanted):
+                    return replace(candidate, provenance={_COMPARED: True})
+        raise EncoderError(
+            "the features here differ from those of transformers on the same pixels: the model "
+            "prepares its images in a way that is not supported. Export both as one ONNX network"
+        )
+
+    def departures(self) -> list[str]:
+        """How an encoder that was stored without that comparison differs from its type of model.
+
+        Its file lacks the processor's settings, so the library's usual ones stand in for them.
+        """
+        if self.provenance.get(_COMPARED):
+            return []
+        processor = usual_processor(self.network.config)
+        usual, found = _preprocessing(self.published, processor), []
+        if usual.bgr and not self.bgr:
+            found.append("it is fed RGB, and not BGR")
+        if not any(self.mean) and set(self.std) == {1} and any(usual.mean):
+            found.append("its pixels are not normalised")
+        elif any(usual.mean) and not np.allclose(usual.std, processor.image_std):
+            found.append("its pixels miss a step of scaling")
+        if any(height != width for height, width in (usual.sides, _stated_sides(self.published))):
+            found.append("its images are made square")
+        if self.pooling == _plain_pooling(self.published) and not self.layers:
+            pixels = _trial_pixels(self.input_shape)
+            own = replace(self, pooling=OWN).features(pixels)
+            if not _agree(self.features(pixels), torch.from_numpy(own)):
+                found.append("its features are not the model's published embedding")
+        return found
 
 
-def tokens_of(network: nn.Module, inputs: Tensor) -> Tensor:
-    """The last layer's tokens: inputs x tokens x width."""
-    any_size = {"interpolate_pos_encoding": True}
-    takes = inspect.signature(network.forward).parameters
-    options = {name: value for name, value in any_size.items() if name in takes}
-    return as_tokens(network(pixel_values=inputs, **options).last_hidden_state)
+def _preprocessing(published: Published, processor: Any) -> Preprocessing:
+    sides, channels = _stated_sides(published), published.image_config.get("num_channels", 3)
+    return Preprocessing.of(processor, sides, channels) if processor else Preprocessing(sides)
+
+
+def _stated_sides(published: Published) -> tuple[int, int]:
+    height, width = np.broadcast_to(published.image_config.get("image_size") or 224, 2).tolist()
+    return height, width
+
+
+def _plain_pooling(published: Published) -> str:
+    return "cls" if any("cls_token" in name for name in published.weights) else "mean"
+
+
+def _trial_pixels(shape: Sequence[int]) -> np.ndarray:
+    """One image of full contrast, and a dim one that shows any scaling by an image's own range."""
+    channels, height, width = shape
+    noise = np.random.default_rng(0).random((2, height, width, channels))
+    return (noise * np.reshape([256, 100], (2, 1, 1, 1))).astype(np.uint8)
+
+
+def _agree(features: np.ndarray, wanted: Tensor) -> bool:
+    if features.shape != wanted.shape:
+        return False
+    return bool((torch.from_numpy(features) - wanted).norm() <= 1e-3 * wanted.norm())

@@ -22,7 +22,7 @@ Size = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="The side that the network sees.")
 ]
 Pooling = Annotated[
-    str | None, typer.Option(help="Of the tokens: cls, mean, max, or several, as cls+mean.")
+    str | None, typer.Option(help="Of the tokens: cls, mean, max, several as cls+mean, or own.")
 ]
 Accounts = Annotated[
     list[str] | None,
@@ -55,6 +55,10 @@ def add(
     adapter: Annotated[
         Path | None, typer.Option(metavar="FILE", help="From `reaas-server adapt`.")
     ] = None,
+    layers: Annotated[
+        str | None,
+        typer.Option(metavar="6,9,12", help="Pool the tokens after each of these blocks."),
+    ] = None,
     precision: Annotated[
         str | None, typer.Option(help="Of draws and views: bfloat16 (the default) or float32.")
     ] = None,
@@ -64,7 +68,7 @@ def add(
     means, stds = parse_numbers("--mean", mean, float), parse_numbers("--std", std, float)
     sides = parse_numbers("--shape", shape, int)
     settings: dict[str, Any] = {"size": size, "pooling": pooling, "adapter": adapter}
-    settings |= {"precision": precision}
+    settings |= {"precision": precision, "layers": parse_numbers("--layers", layers, int)}
 
     def prepare() -> "PreparedEncoder":
         from models.registration import prepare_encoder
@@ -135,7 +139,7 @@ def _register(name: str, prepare: Callable[[], "PreparedEncoder"], accounts: lis
 
 def _describe(verb: str, name: str, digest: str, facts: "EncoderFacts") -> None:
     for warning in facts.warnings:
-        print(f"Note: {warning}", file=sys.stderr)
+        print(f"Note on {name}: {warning}", file=sys.stderr)
     print(f"{verb} {name} ({digest}): {facts.dimension} features")
     if facts.methods:
         print(f"Methods: {', '.join(facts.methods)}; by default {facts.default_method}")

@@ -10,13 +10,11 @@ from models import load_encoder
 from models.encoder import EncoderError
 from models.image.draws import rescaled
 from models.image.pretrain.images import Images
-from models.pretrained import vision
 from models.pretrained.adaptation import training
 from models.pretrained.adaptation.run import adapt
 from models.pretrained.adaptation.student import Student
 from models.pretrained.adaptation.training import Adaptation, train_adapter
 from models.pretrained.adapter import Adapter, save_adapter
-from models.pretrained.pooling import pool
 from models.registration import prepare_encoder
 from models.sources import open_source
 from models.training import Run
@@ -70,7 +68,7 @@ def test_a_merged_adapter_computes_what_was_trained_draw_by_draw(kind, bfloat16,
         up.normal_(0, 0.1)
     denoised = encoder.normalised(student.denoiser(noisy, torch.full((4, 1, 1, 1), 0.3)))
     with student.attached():
-        trained = pool(encoder.pooling, vision.tokens_of(encoder.network, denoised))
+        trained, _ = encoder.read(encoder.network, denoised)
     adapted = replace(encoder, adapter=Adapter(student.tensors(), SIZE, (0.2, 0.8)))
     drawn, room = adapted.noisy_features(noisy, 0.3), (0.1 if bfloat16 else 0.005) * trained.norm()
     assert (drawn - trained).norm() < room < (encoder.forward(denoised) - trained).norm()

@@ -41,6 +41,8 @@ def adapt(
 ) -> Adapted:
     if not isinstance(encoder, VisionEncoder):
         raise ReaasError("only an image model of transformers, such as a ViT, can be adapted")
+    if encoder.width:
+        raise ReaasError("only a square input can be adapted: give --size")
     if data.modality != "image" or len(data) < LEAST_IMAGES:
         raise DataError(f"adapting takes at least {LEAST_IMAGES} images; labels are not needed")
     encoder = replace(encoder, device=torch.device(run.device))

@@ -13,8 +13,7 @@ from models.precision import has_bfloat16
 from models.pretrained.adaptation.student import Student
 from models.pretrained.adaptation.views import Views
 from models.pretrained.adapter import Adapter
-from models.pretrained.pooling import pool
-from models.pretrained.vision import VisionEncoder, tokens_of
+from models.pretrained.vision import VisionEncoder
 from models.training import Run, TrainingCheckpoint
 from reaas.certification.heads.fitting import rate_share
 from reaas.errors import ReaasError
@@ -104,12 +103,12 @@ def _feature_loss(
 ) -> Tensor:
     """The tokens of a noisy image should be those that the frozen network gives the clean one."""
     with torch.autocast(encoder.device.type, torch.bfloat16, has_bfloat16(encoder.device)):
-        wanted = tokens_of(encoder.network, encoder.normalised(clean)).float()
+        wanted, wanted_tokens = encoder.read(encoder.network, encoder.normalised(clean))
         denoised = student.denoiser(*_noisy(clean, noise)).float()
         with student.attached():
-            tokens = tokens_of(encoder.network, encoder.normalised(denoised)).float()
-    pooled = F.cosine_similarity(pool(encoder.pooling, tokens), pool(encoder.pooling, wanted))
-    each = F.cosine_similarity(tokens, wanted, dim=2)
+            features, tokens = encoder.read(encoder.network, encoder.normalised(denoised))
+    pooled = F.cosine_similarity(features, wanted)
+    each = F.cosine_similarity(tokens, wanted_tokens, dim=2)
     return 2 - pooled.mean() - each.mean() + _PIXEL_WEIGHT * F.mse_loss(denoised, clean)
 
 
