@@ -17,4 +17,4 @@ def list_encoders() -> Response:
     with parts().database.reading() as connection:
         served = encoders.served_encoders(connection, caller().account)
         missing = workers.unavailable_methods(connection)
-    return reply(EncoderList(data=[encoders.describe(it, missing) for it in served]))
+    return reply(EncoderList(data=[encoders.describe(encoder, missing) for encoder in served]))

@@ -68,7 +68,7 @@ ANSWERS: dict[str, dict[str, Any]] = {
 
 def public_encoders() -> list[EncoderRow]:
     with parts().database.reading() as connection:
-        return [it for it in encoders.served_encoders(connection) if not it.accounts]
+        return [encoder for encoder in encoders.served_encoders(connection) if not encoder.accounts]
 
 
 def first_call(served: list[EncoderRow]) -> dict[str, Any] | None:
@@ -142,9 +142,9 @@ def _bodies(served: list[EncoderRow]) -> dict[str, Any]:
                 return {"encoder": encoder.name, "inputs": _inputs(encoder.modality), **fields}
         return None
 
-    words = next((it.name for it in served if it.facts.has_synonyms), None)
+    words = next((encoder.name for encoder in served if encoder.facts.has_synonyms), None)
     inputs = _inputs(served[0].modality if served else "text")
-    strings = [it.get("text") or f"data:image/png;base64,{it['image']}" for it in inputs]
+    strings = [item.get("text") or f"data:image/png;base64,{item['image']}" for item in inputs]
     return {
         "POST /v1/features": job("features"),
         "POST /v1/f2iperturb": job("f2iperturb", feature_radii=[0.5, 0.25]),

@@ -44,7 +44,8 @@ def write_jsonl(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
 def write_csv(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
     """A line for each input, or for each of its draws."""
     kind = KINDS[job.kind]
-    names = ["index", "id", *["draw"] * kind.by_draw, *_columns(job), "error"]
+    keys = ["index", "id", "draw"] if kind.by_draw else ["index", "id"]
+    names = [*keys, *_columns(job), "error"]
     width = job.dimension if kind.vectors else 0
 
     def lines(record: dict[str, Any]) -> Iterator[list[Any]]:
@@ -81,7 +82,9 @@ def write_npz(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
                     yield np.broadcast_to(np.nan, (len(part.entries), job.dimension))
 
         if kind.vectors:
-            count = sum(it.vectors if kind.by_draw else it.stop - it.start for it in extents)
+            count = sum(
+                extent.vectors if kind.by_draw else extent.stop - extent.start for extent in extents
+            )
             yield from stream(kind.vectors, "<f4", (count, job.dimension), feature_rows())
         else:
             for part in parts():
@@ -112,7 +115,9 @@ class _Table:
     def gather(self, part: ResultPart) -> ResultPart:
         numbered = dict(enumerate(part.entries, part.start))
         self._indices += numbered
-        self._errors |= {index: it["error"] for index, it in numbered.items() if "error" in it}
+        self._errors |= {
+            index: entry["error"] for index, entry in numbered.items() if "error" in entry
+        }
         for name, values in self._values.items():
             cells = self._cells(name, part)
             if name in self._widths:

@@ -25,12 +25,13 @@ class Shares:
         """Says whether the amount was granted."""
         with self._lock:
             granted = self._held[account_id] + amount <= self._free
-            self._change(account_id, amount * granted)
+            taken = amount if granted else 0
+            self._change(account_id, taken)
         try:
             yield granted
         finally:
             with self._lock:
-                self._change(account_id, -amount * granted)
+                self._change(account_id, -taken)
 
     def hold_for_request(self, account_id: int) -> bool:
         """Hold one until the last byte of the answer has been sent."""

@@ -47,8 +47,13 @@ def _look_up(field: str, text: str, encoder: str | None) -> Response:
     except InputError as error:
         raise invalid(field, str(error)) from None
     words = [
-        Word(word=fold(it[0]), start=it.start(), end=it.end(), synonyms=lexicon.synonyms_of(it[0]))
-        for it in found
+        Word(
+            word=fold(match[0]),
+            start=match.start(),
+            end=match.end(),
+            synonyms=lexicon.synonyms_of(match[0]),
+        )
+        for match in found
     ]
     return reply(Synonyms(data=words, cut_short=cut_short))
 

@@ -140,5 +140,5 @@ def _is_only(wanted: str | None, account: AccountUsage) -> bool:
         None: True,
         "suspended": bool(account.suspended_at),
         "working": bool(account.active_jobs),
-        "near_quota": any(limit is not None and it >= 0.9 * limit for it, limit in used),
+        "near_quota": any(limit is not None and spent >= 0.9 * limit for spent, limit in used),
     }[wanted]

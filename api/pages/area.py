@@ -33,7 +33,7 @@ class Area:
         return self.name == "admin"
 
     def admits(self, holder: Caller) -> bool:
-        return not holder.suspended and holder.admin >= self.is_admin
+        return not holder.suspended and (holder.admin or not self.is_admin)
 
 
 class Fields(Parameters):
@@ -92,7 +92,7 @@ def sign_in() -> Any:
     if holder and holder.suspended:
         return _door(403, "This key's account is suspended. Ask the service's provider why.")
     if not (holder and g.area.admits(holder)):
-        return _door(403, f"That is not a working {'admin ' * g.area.is_admin}key.")
+        return _door(403, f"That is not a working {'admin key' if g.area.is_admin else 'key'}.")
     g.caller = holder
     if refusal := check_rate():  # each session is a row
         g.pop("caller")

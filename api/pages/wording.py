@@ -12,7 +12,7 @@ def number(value: float) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{number(count)} {noun}{'s' * (count != 1)}"
+    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def sentence(text: str) -> str:

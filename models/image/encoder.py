@@ -41,7 +41,9 @@ class Proof:
         if all(1e-40 < product < 1e40 for product in self.products):
             return self
         fresh = Proof.from_norms(graph)
-        return self if all(1e-40 < it < 1e40 for it in fresh.products if it) else fresh
+        return (
+            self if all(1e-40 < product < 1e40 for product in fresh.products if product) else fresh
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,7 +58,7 @@ def examine_graph(encoder: ImageEncoder) -> tuple[ImageEncoder, EncoderFacts]:
 
 
 def _product_of_norms(encoder: ImageEncoder) -> Proof:
-    tensors = (it for node in encoder.graph.nodes for it in node.layer.tensors().values())
+    tensors = (tensor for node in encoder.graph.nodes for tensor in node.layer.tensors().values())
     if not all(tensor.isfinite().all() for tensor in tensors):
         raise EncoderError("the weights include NaN or infinity")
     proof = Proof.from_norms(encoder.graph)
@@ -105,5 +105,8 @@ def _costs(encoder: ImageEncoder, seconds: dict[str, float]) -> dict[str, float]
     found["f2iperturb/attack"] = costs.attack_seconds(encoder)
     found["features"] = found["verifications/lipschitz"] = forward
     if "crown" in seconds and (bound := costs.bound_seconds(encoder)):
-        found |= {f"verifications/{it}": bound for it in ("crown", "alpha-crown", "beta-crown")}
+        found |= {
+            f"verifications/{verifier}": bound
+            for verifier in ("crown", "alpha-crown", "beta-crown")
+        }
     return found

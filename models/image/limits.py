@@ -51,7 +51,7 @@ def check_activations(count: int) -> None:
 def check_graph(graph: Graph) -> None:
     layers = [node.layer for node in graph.nodes]
     check_layers(len(layers))
-    check_weights(sum(it.numel() for layer in layers for it in layer.tensors().values()))
+    check_weights(sum(tensor.numel() for layer in layers for tensor in layer.tensors().values()))
     check_indices(sum(len(layer.indices) for layer in layers if isinstance(layer, Take)))
     check_activations(max(graph.sizes))
     read = {source for node in graph.nodes for source in node.inputs}
@@ -59,7 +59,7 @@ def check_graph(graph: Graph) -> None:
         raise EncoderError(f"nothing reads the output of layer {min(unused)}")
     for layer, (source, *_) in graph.nodes:
         if isinstance(layer, Linear | Mix | Resample):
-            matrices = [it for name, it in layer.tensors().items() if name != "bias"]
+            matrices = [tensor for name, tensor in layer.tensors().items() if name != "bias"]
             if any(matrix.ndim != 2 or not matrix.numel() for matrix in matrices):
                 raise EncoderError(f"the weights of {type(layer).__name__} must be matrices")
         if isinstance(layer, Conv | MaxPool):

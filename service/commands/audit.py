@@ -44,7 +44,7 @@ def steal(
 ) -> None:
     """How well a paying client could copy this encoder, from features alone and with radii."""
     gammas = sorted({0.0, *(gamma or [0.001])})
-    for name, value in [("kappa", kappa), *(("gamma", it) for it in gammas)]:
+    for name, value in [("kappa", kappa), *(("gamma", weight) for weight in gammas)]:
         if not 0 <= value < math.inf:
             raise ReaasError(f"--{name} must be 0 or more, not {value}")
 
@@ -67,14 +67,14 @@ def steal(
         ["encoder", "gamma", "queries", "accuracy", "feature error", "penalised"],
         [
             [
-                it.name,
-                f"{it.gamma:g}" if it.gamma else None,
-                it.queries,
-                f"{it.accuracy:.1%}",
-                it.feature_error,
-                None if it.penalised_share is None else f"{it.penalised_share:.1%}",
+                score.name,
+                f"{score.gamma:g}" if score.gamma else None,
+                score.queries,
+                f"{score.accuracy:.1%}",
+                score.feature_error,
+                None if score.penalised_share is None else f"{score.penalised_share:.1%}",
             ]
-            for it in findings
+            for score in findings
         ],
     )
 

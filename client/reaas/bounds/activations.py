@@ -41,7 +41,7 @@ class Clip(Layer):
     upper: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        ends = (it if it is None else it.expand(x.shape[1:]) for it in (self.lower, self.upper))
+        ends = (end if end is None else end.expand(x.shape[1:]) for end in (self.lower, self.upper))
         return x.clamp(*ends)
 
     def norm(self, shape: Shape) -> float:

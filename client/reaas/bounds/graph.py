@@ -66,7 +66,9 @@ class Graph:
     def after(self, layers: Sequence[Layer], input_shape: Shape | None = None) -> "Graph":
         """This graph with a chain of layers ahead of it."""
         ahead = Graph.chain(input_shape or self.input_shape, layers)
-        moved = (Node(it, tuple(i + len(layers) for i in inputs)) for it, inputs in self.nodes)
+        moved = (
+            Node(layer, tuple(i + len(layers) for i in inputs)) for layer, inputs in self.nodes
+        )
         return Graph(ahead.input_shape, (*ahead.nodes, *moved))
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Graph":

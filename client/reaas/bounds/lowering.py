@@ -56,7 +56,7 @@ class _Builder:
         return len(self.nodes)
 
     def scale(self, source: int, weight: Tensor | float, bias: Tensor | float = 0.0) -> int:
-        tensors = (torch.as_tensor(it, dtype=torch.float64) for it in (weight, bias))
+        tensors = (torch.as_tensor(part, dtype=torch.float64) for part in (weight, bias))
         return self.add(Scale(*tensors), source)
 
     def computed_by(self, value: int, layer: Layer, *inputs: int) -> int:
@@ -144,7 +144,7 @@ def _max_pool(builder: _Builder, layer: MaxPool, value: int) -> int:
         windows = [range(max(start, 0), min(start + kernel, size)) for start in starts]
         while windows != [range(i, i + 1) for i in range(sizes[axis])]:
             first, second, windows = _paired(windows)
-            a, b = (torch.eye(sizes[axis])[list(it)] for it in (first, second))
+            a, b = (torch.eye(sizes[axis])[list(places)] for places in (first, second))
             total = builder.add(along(axis, b), value)
             if first != second:
                 excess = builder.relu(builder.add(along(axis, a - b), value), stretch)

@@ -139,7 +139,7 @@ class Take(AffineLayer):
             margins = (0, 0) * (x.ndim - 1 - axis) + (targets[0], size - 1 - targets[-1])
             part = x.narrow(axis, sources[0], len(sources))
             return F.pad(part, margins) if any(margins) else part
-        read, written = (x.new_tensor(it, dtype=torch.long) for it in (sources, targets))
+        read, written = (x.new_tensor(places, dtype=torch.long) for places in (sources, targets))
         zeros = x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :])
         return zeros.index_add_(axis, written, x.index_select(axis, read))
 
@@ -158,7 +158,7 @@ class Take(AffineLayer):
     @cached_property
     def _is_one_run(self) -> bool:
         ends = self._sources, self._targets
-        return all(it and it == list(range(it[0], it[0] + len(it))) for it in ends)
+        return all(run and run == list(range(run[0], run[0] + len(run))) for run in ends)
 
 
 @dataclass(frozen=True, eq=False)

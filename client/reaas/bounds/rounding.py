@@ -101,13 +101,13 @@ class _Step:
         if isinstance(layer, LeakyReLU):  # bounds add slope * x and (1 - slope) * relu(x)
             gain = 3 * layer.norm(source)
             return cls(gain, of_input=3 * UNIT * gain)
-        weights = {name: it.abs() for name, it in layer.tensors().items() if name != "bias"}
+        weights = {name: tensor.abs() for name, tensor in layer.tensors().items() if name != "bias"}
         if not (weights and isinstance(layer, AffineLayer)):
             return cls(layer.norm(source), sums=False)
         absolute, like = replace(layer, **weights), next(iter(weights.values()))
         rows = float(absolute.linear(like.new_ones(1, *source)).max())
         columns = float(absolute.transpose(like.new_ones(1, *target), source).max())
-        gain = max(rows**0.5 * columns**0.5, *(float(it.max()) for it in weights.values()))
+        gain = max(rows**0.5 * columns**0.5, *(float(weight.max()) for weight in weights.values()))
         share = UNIT * (layer.multiply_adds(1) + 2)
         bias = float(layer.tensors().get("bias", like.new_zeros(())).abs().max())
         if bias > _HUGE_BIAS * gain:  # |bias| <= |weights| |input| + |output|

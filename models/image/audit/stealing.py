@@ -99,7 +99,9 @@ def buy(encoder: ImageEncoder, images: Images, method: str | None, seed: int) ->
     if method:
         radii = f2iperturb(Queries(encoder, pixels, feature_radii), method).radii
     answers = (encoder.features(pixels), feature_radii, radii)
-    return Purchase(images, *(torch.tensor(it).float().to(encoder.device) for it in answers))
+    return Purchase(
+        images, *(torch.tensor(answer).float().to(encoder.device) for answer in answers)
+    )
 
 
 class CopyTrainer(Trainer):

@@ -79,7 +79,9 @@ def certify_by_noise(
         tick(done := done + len(images), len(test) * (SELECTION_SAMPLES + samples))
         return network(images)
 
-    return test.certified(lambda it: noise.certify(counted, it, samples, alpha), classes, alpha)
+    return test.certified(
+        lambda pixels: noise.certify(counted, pixels, samples, alpha), classes, alpha
+    )
 
 
 def as_network(encoder: ImageEncoder) -> Network:
@@ -140,8 +142,8 @@ class _FineTuner(Trainer):
 
     def optimizers(self, rate: Tensor) -> list[torch.optim.Optimizer]:
         groups = [
-            {"params": [it], "lr": rate * it.detach().square().mean().sqrt()}
-            for it in self.parameters()
+            {"params": [parameter], "lr": rate * parameter.detach().square().mean().sqrt()}
+            for parameter in self.parameters()
         ]
         return [torch.optim.Adam(groups, rate, fused=True, capturable=rate.is_cuda)]
 

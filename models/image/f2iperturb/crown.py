@@ -100,7 +100,9 @@ class _Trials:
         return self._estimate(_relax(chosen, radii, torch.float32, assumed=assumed), which)
 
     def _estimate(self, crown: Crown, which: np.ndarray) -> np.ndarray:
-        rise, fall = (crown.moves(crown.graph.output, it * self.sample[which]) for it in (1, -1))
+        rise, fall = (
+            crown.moves(crown.graph.output, sign * self.sample[which]) for sign in (1, -1)
+        )
         distances = torch.maximum(rise, fall).norm(dim=1) * self.scales[which]
         return distances.cpu().numpy() / self.budgets[which]
 

@@ -59,7 +59,9 @@ def global_constant(encoder: ImageEncoder) -> float:
         graph = encoder.lowered(dtype).graph
         half = torch.full((1,), 0.5, dtype=dtype, device=encoder.device)
         halves = {value: half.expand(1, *graph.shapes[value]) for value in relus}
-        return SmallGain(graph, {value: Slopes(it, it) for value, it in halves.items()}, half)
+        return SmallGain(
+            graph, {value: Slopes(middle, middle) for value, middle in halves.items()}, half
+        )
 
     relus = encoder.lowered(torch.float64).origins
     multipliers = Tuner(encoder).tune(test(torch.float32), _GLOBAL_STEPS)
@@ -156,7 +158,7 @@ class _Search:
 
 
 def _rows(by_relu: dict[int, _ByImage], chosen: np.ndarray) -> dict[int, _ByImage]:
-    return {at: it[chosen] for at, it in by_relu.items()}
+    return {at: by_image[chosen] for at, by_image in by_relu.items()}
 
 
 def _block_size(encoder: ImageEncoder) -> int:
@@ -169,7 +171,7 @@ def _slopes(
     queries: Queries, radii: np.ndarray, dtype: torch.dtype, t: dict[int, Tensor]
 ) -> dict[int, Slopes]:
     shapes = queries.encoder.lowered(dtype).graph.shapes
-    promised = {at: shaped(it.to(dtype), shapes[at]) for at, it in t.items()}
+    promised = {at: shaped(least.to(dtype), shapes[at]) for at, least in t.items()}
     return local_slopes(queries, radii, dtype, promised)
 
 

@@ -68,8 +68,10 @@ class SmallGain:
         checkpoint: Callable[[], None] = lambda: None,
     ) -> None:
         self.graph, self.like, self.stretch, self.checkpoint = graph, like, stretch, checkpoint
-        self.centres = {at: self.flat(it.centre).to(like) for at, it in slopes.items()}
-        self.half_widths = {at: self.flat(it.half_width).to(like) for at, it in slopes.items()}
+        self.centres = {at: self.flat(slope.centre).to(like) for at, slope in slopes.items()}
+        self.half_widths = {
+            at: self.flat(slope.half_width).to(like) for at, slope in slopes.items()
+        }
         self.sizes = [graph.sizes[value] for value in (0, *slopes)]
 
     def flat(self, batch: Tensor) -> Tensor:
@@ -106,7 +108,7 @@ class SmallGain:
 
     def gram(self, multipliers: Multipliers) -> Gram:
         """M^T M."""
-        t = {at: it.to(self.like) for at, it in multipliers.t.items()}
+        t = {at: values.to(self.like) for at, values in multipliers.t.items()}
         into = {at: h.sqrt() / t[at] for at, h in self.half_widths.items()}
         out_and_back = {at: h * t[at] ** 2 for at, h in self.half_widths.items()}
         g = multipliers.g.to(self.like)
@@ -177,7 +179,9 @@ def eigenvalue_bounds(gram: Gram, starts: Tensor) -> np.ndarray:
         alphas.append(alpha)
         betas.append(beta)
         if step % _CHECK_EVERY == 0:
-            diagonals, besides = (torch.cat(it, dim=1).cpu().numpy() for it in (alphas, betas))
+            diagonals, besides = (
+                torch.cat(steps, dim=1).cpu().numpy() for steps in (alphas, betas)
+            )
             running = np.isinf(bounds) & np.isfinite(diagonals + besides).all(axis=1)
             for run in np.flatnonzero(running):
                 bounds[run] = _bound(diagonals[run], besides[run], needed[run])

@@ -37,7 +37,7 @@ class Tuner:
             values = random.standard_normal((1, RANK, lowered.graph.sizes[at]), np.float32)
             self.noise[at] = torch.from_numpy(values).to(encoder.device) / math.sqrt(RANK)
         self.noise[0] /= self.noise[0].norm()
-        self.vectors = {at: it.repeat(count, 1, 1) for at, it in self.noise.items()}
+        self.vectors = {at: noise.repeat(count, 1, 1) for at, noise in self.noise.items()}
         self.t = {at: torch.zeros_like(self.vectors[at][:, :1]) for at in lowered.origins}
 
     def promise(self, which: np.ndarray | slice = slice(None)) -> dict[int, Tensor]:
@@ -56,7 +56,7 @@ class Tuner:
     ) -> Multipliers:
         """`test` is of the images `which`. Their t aims to stay at `least` or more."""
         # Noise lets a direction that has since begun to matter be found.
-        start = {at: it[which] + _NOISE * self.noise[at] for at, it in self.vectors.items()}
+        start = {at: last[which] + _NOISE * self.noise[at] for at, last in self.vectors.items()}
         climb = _Climb(test, start, least or {})
         for step in range(steps):
             climb.step(_MOMENTUM if step >= _WARM_UP else 0)

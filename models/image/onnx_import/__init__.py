@@ -59,7 +59,7 @@ def _translate(translation: Translation, operation: Operation) -> object:
         raise EncoderError(f"operations of the domain {node.domain!r} are not supported")
     # These read only the shape, or the type, of their last input.
     read = operation.inputs[:-1] if node.op_type in ("Shape", "CastLike") else operation.inputs
-    if not any(isinstance(it, Value) for it in read):
+    if not any(isinstance(operand, Value) for operand in read):
         if node.op_type not in FOLDED:
             raise EncoderError("this operation is not supported, even on constants")
         return translation.keep(fold(modernised(operation), translation.batch))

@@ -137,7 +137,7 @@ def _flatten(operation: Operation, array: np.ndarray) -> np.ndarray:
 
 
 def _clip(operation: Operation, array: np.ndarray, *_: Any) -> np.ndarray:
-    lower, upper = (it if it is None else it.item() for it in clip_ends(operation))
+    lower, upper = (end if end is None else end.item() for end in clip_ends(operation))
     return np.clip(array, lower, upper)
 
 

@@ -24,7 +24,9 @@ DOMAINS = ("", "ai.onnx")
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
 _LINED_UP = ("Add", "Div", "Equal", "Mul", "Pow", "Sub")
-_REDUCING = [f"Reduce{it}" for it in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")]
+_REDUCING = [
+    f"Reduce{how}" for how in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+]
 _WINDOW = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 # Those that a rule reads, and those that cannot change the first output of an evaluation.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
@@ -152,7 +154,9 @@ def _guess_shape(declared: Shape) -> Shape:
 
 def opset_of(model: onnx.ModelProto) -> int:
     """The first files named none."""
-    return max((it.version for it in model.opset_import if it.domain in DOMAINS), default=1)
+    return max(
+        (opset.version for opset in model.opset_import if opset.domain in DOMAINS), default=1
+    )
 
 
 def modernised(operation: Operation) -> Operation:
@@ -176,7 +180,7 @@ def _lined_up(operation: Operation) -> Operation:
     left, right = operation.inputs
     axis, ranks = (
         operation.get("axis"),
-        [len(it.shape) + isinstance(it, Value) for it in (left, right)],
+        [len(operand.shape) + isinstance(operand, Value) for operand in (left, right)],
     )
     missing = ranks[0] - axis - ranks[1]
     if axis < 0 or missing < 0 or (missing and isinstance(right, Value)):

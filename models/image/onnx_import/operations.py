@@ -71,7 +71,7 @@ def _arithmetic(translation: Translation, operation: Operation) -> Value:
 
 def _sum(translation: Translation, operation: Operation) -> Value:
     """Sum, or Mean. The values go first, so that no two constants meet."""
-    terms = sorted(operation.inputs, key=lambda it: not isinstance(it, Value))
+    terms = sorted(operation.inputs, key=lambda operand: not isinstance(operand, Value))
     total = reduce(lambda a, b: _combined(translation, "Add", a, b), terms)
     is_mean = operation.node.op_type == "Mean"
     return _combined(translation, "Div", total, len(terms)) if is_mean else total

@@ -58,9 +58,9 @@ def hard_sigmoid(translation: Translation, operation: Operation) -> Value:
 def extreme(translation: Translation, operation: Operation) -> Value:
     """Max or Min, of any number of values and constants."""
     largest = operation.node.op_type == "Max"
-    values = [it for it in operation.inputs if isinstance(it, Value)]
+    values = [operand for operand in operation.inputs if isinstance(operand, Value)]
     found = reduce(partial(extreme_of_two, translation, largest), values)
-    for end in (compact(it) for it in operation.inputs if not isinstance(it, Value)):
+    for end in (compact(operand) for operand in operation.inputs if not isinstance(operand, Value)):
         found = _clipped(translation, found, *((end, None) if largest else (None, end)))
     return found
 
@@ -94,7 +94,7 @@ def slice_(translation: Translation, operation: Operation) -> Value:
     value = operation.value()
     shape = (translation.batch, *value.shape)
     images, *others = (
-        range(size)[it] for size, it in zip(shape, slices(operation, shape), strict=True)
+        range(size)[span] for size, span in zip(shape, slices(operation, shape), strict=True)
     )
     if images != range(translation.batch):
         raise EncoderError(MIXES_IMAGES)
@@ -120,7 +120,7 @@ def gather(translation: Translation, operation: Operation) -> Value:
 
 
 def concat(translation: Translation, operation: Operation) -> Value:
-    first = next(it for it in operation.inputs if isinstance(it, Value))
+    first = next(operand for operand in operation.inputs if isinstance(operand, Value))
     axis = first.axis(operation.get("axis", 1))
 
     def as_value(constant: np.ndarray) -> Value:
@@ -130,13 +130,15 @@ def concat(translation: Translation, operation: Operation) -> Value:
         return translation.scale(zeros, weight(1), weight(compact(constant)))
 
     check_layers(len(operation.inputs))
-    parts = [it if isinstance(it, Value) else as_value(it) for it in operation.inputs]
+    parts = [
+        operand if isinstance(operand, Value) else as_value(operand) for operand in operation.inputs
+    ]
     return concatenated(translation, parts, axis)
 
 
 def taken(translation: Translation, value: Value, axis: int, places: Sequence[int | None]) -> Value:
     check_indices(len(places))
-    if len(places) == value.shape[axis] and all(at == it for at, it in enumerate(places)):
+    if len(places) == value.shape[axis] and all(at == place for at, place in enumerate(places)):
         return value
     return translation.shared(Take(tuple(places), axis), value)
 
@@ -149,12 +151,12 @@ def concatenated(translation: Translation, parts: list[Value], axis: int) -> Val
     size = sum(math.prod(part.shape) for part in parts)
     check_activations(size)
     routes = [dict(islice(_routes(translation, part), _TRACED_LAYERS)) for part in parts]
-    roots = [root for root in routes[0] if all(root in it for it in routes)]
+    roots = [root for root in routes[0] if all(root in route for route in routes)]
     if size > _TRACED_VALUES or not roots:
         return translation.shared(Concat(axis), *parts)
     for root in reversed(roots):
         numbers = torch.arange(1, math.prod(root.shape) + 1).view(1, *root.shape)
-        joined = Concat(axis).forward(*(_through(it[root], numbers) for it in routes))
+        joined = Concat(axis).forward(*(_through(route[root], numbers) for route in routes))
         if take := _as_take(numbers, joined.flatten()):
             whole = taken(translation, root, take.axis, take.indices)
             return translation.reshaped(whole, tuple(joined.shape[1:]))
@@ -192,7 +194,7 @@ def _as_take(numbers: Tensor, wanted: Tensor) -> Take | None:
         if len(wanted) % (outer * inner):
             continue
         firsts = wanted.view(outer, -1, inner)[0, :, 0].tolist()
-        take = Take(tuple((it - 1) // inner % size if it else None for it in firsts), axis)
+        take = Take(tuple((first - 1) // inner % size if first else None for first in firsts), axis)
         if torch.equal(take.forward(numbers).flatten(), wanted):
             return take
     return None

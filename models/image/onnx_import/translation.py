@@ -51,7 +51,10 @@ class Operation:
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        return {it.name: onnx.helper.get_attribute_value(it) for it in self.node.attribute}
+        return {
+            attribute.name: onnx.helper.get_attribute_value(attribute)
+            for attribute in self.node.attribute
+        }
 
     def get(self, name: str, default: Any = None) -> Any:
         found = self.attributes.get(name, default)
@@ -115,7 +118,7 @@ class Translation:
 
     def shared(self, layer: Layer, *inputs: Value) -> Value:
         """Add a layer without weights, unless the same one already reads these values."""
-        key = type(layer), inputs, *(getattr(layer, it.name) for it in fields(layer))
+        key = type(layer), inputs, *(getattr(layer, setting.name) for setting in fields(layer))
         if key not in self._shared:
             self._shared[key] = self.add(layer, *inputs)
         return self._shared[key]

@@ -70,7 +70,9 @@ class ConvolutionalNetwork(nn.Module):
         for _, kernel, stride, padding in self.plan:
             side = (side + padding[0] + padding[2] - kernel) // stride + 1
         sizes.append((self.dimension, channels[-1] * side**2))
-        self.weights = nn.ParameterList(nn.init.kaiming_normal_(torch.empty(it)) for it in sizes)
+        self.weights = nn.ParameterList(
+            nn.init.kaiming_normal_(torch.empty(size)) for size in sizes
+        )
         self.biases = nn.ParameterList(torch.zeros(size[0]) for size in sizes)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -49,8 +49,10 @@ def certified_radii_of_each(
     The images' searches keep step, so that their trials are bounded together. A verifier that
     refines its bounds then searches on towards the attack's `ceilings`.
     """
-    searches = [_Loads(it.claims, it.groups, budget) for it in images]
-    while asked := [(it, epsilon) for it in searches if (epsilon := next(it.epsilons, None))]:
+    searches = [_Loads(image.claims, image.groups, budget) for image in images]
+    while asked := [
+        (search, epsilon) for search in searches if (epsilon := next(search.epsilons, None))
+    ]:
         trials = together((search.trial(epsilon) for search, epsilon in asked), verifier)
         for (search, _), trial in zip(asked, trials, strict=True):
             search.record(trial, verifier)
@@ -78,7 +80,7 @@ class _Loads:
         self.radii, self.epsilons = [0.0] * len(groups), self._edges(groups)
 
     def trial(self, epsilon: float) -> Trial:
-        wider = min((it for it in self.stable if it >= epsilon), default=math.inf)
+        wider = min((tried for tried in self.stable if tried >= epsilon), default=math.inf)
         return Trial(self.claims, epsilon, self.budget, self.stable.get(wider))
 
     def record(self, trial: Trial, verifier: Verifier) -> None:
@@ -97,9 +99,11 @@ class _Loads:
     def _edge(self, group: list[int]) -> Generator[float, None, float]:
         trials = 0
         while True:
-            proven = {it: bool((found[group] > 0).all()) for it, found in self.margins.items()}
-            low = max((it for it in proven if proven[it]), default=0.0)
-            high = min((it for it in proven if it > low), default=math.inf)
+            proven = {
+                tried: bool((found[group] > 0).all()) for tried, found in self.margins.items()
+            }
+            low = max((tried for tried in proven if proven[tried]), default=0.0)
+            high = min((tried for tried in proven if tried > low), default=math.inf)
             guess = self._interpolated(group)
             # A guess just above `low` counts only if the margin at `low` is all but used up.
             spare = (self.margins[low][group] / self.clean[group]).min() if low else 1.0
@@ -120,7 +124,9 @@ class _Loads:
                 (float(np.log((1 - found[group] / self.clean[group]).max())), math.log(epsilon))
                 for epsilon, found in self.margins.items()
             ]
-        points = sorted((it for it in points if math.isfinite(it[0])), key=lambda it: abs(it[0]))
+        points = sorted(
+            (point for point in points if math.isfinite(point[0])), key=lambda point: abs(point[0])
+        )
         if not points:  # nothing has moved the margin yet, as behind ReLUs that are all off
             return math.inf
         (load, here), slope = points[0], 1.3
@@ -161,7 +167,7 @@ class Subject:
         if len(self.claims) > self.pairs:
             groups.append(list(range(self.pairs, len(self.claims))))
         ceilings = [
-            min((it for claim in group if (it := attacked[claim]) is not None), default=None)
+            min((size for claim in group if (size := attacked[claim]) is not None), default=None)
             for group in groups
         ]
         return Wanted(self.claims, groups, ceilings)
@@ -187,14 +193,16 @@ class Question:
         if self.epsilon is None:
             found = self._radii(subjects, budget)
         else:
-            trials = (Trial(it.claims, self.epsilon, budget) for it in subjects)
+            trials = (Trial(subject.claims, self.epsilon, budget) for subject in subjects)
             judged = verdicts_of_each(
-                trials, VERIFIERS[self.verifier], [it.seed for it in subjects]
+                trials, VERIFIERS[self.verifier], [subject.seed for subject in subjects]
             )
-            found = list(map(self._verdicts, judged, (it.pairs for it in subjects)))
+            found = list(map(self._verdicts, judged, (subject.pairs for subject in subjects)))
         proof = subjects[0].claims.encoder.proof
         doubt = proof.failure_probability if self.verifier == "lipschitz" else 0.0
-        return [it | {"verifier": self.verifier, "failure_probability": doubt} for it in found]
+        return [
+            values | {"verifier": self.verifier, "failure_probability": doubt} for values in found
+        ]
 
     def _radii(self, subjects: Sequence[Subject], budget: Budget) -> list[dict[str, Any]]:
         images = [subject.claims for subject in subjects]
@@ -219,7 +227,7 @@ class Question:
             "counterexamples": [self._as_input(verdict) for verdict in found[:pairs]],
         }
         if found[pairs:]:
-            worst = min(found[pairs:], key=lambda it: _WORST_FIRST.index(it.name))
+            worst = min(found[pairs:], key=lambda verdict: _WORST_FIRST.index(verdict.name))
             values |= {
                 "classifier_verdict": worst.name,
                 "classifier_counterexample": self._as_input(worst),

@@ -50,7 +50,7 @@ def counterexamples(targets: Sequence[Target], budget: Budget) -> list[np.ndarra
     """For each claim of each target in turn, checked pixels on which it fails, if any are found."""
     batch = _Batch([target.claims for target in targets], budget)
     image = batch.images
-    noise = image.new_tensor(np.concatenate([_noise(it) for it in targets], axis=1))
+    noise = image.new_tensor(np.concatenate([_noise(target) for target in targets], axis=1))
     epsilons = [target.epsilon for target in targets for _ in range(len(target.claims))]
     epsilon = image.new_tensor(epsilons).view(-1, 1, 1, 1)
     best = points = within(image + epsilon * noise, image, epsilon)
@@ -97,8 +97,12 @@ def attack_radii_of_each(images: Sequence[Claims], budget: Budget) -> list[list[
 
 def _checked_radii(claims: Claims, points: Tensor) -> list[float | None]:
     found = [claims.refutation(claim, point, 1.0) for claim, point in enumerate(points)]
-    radii = [None if it is None else float(np.abs(it - claims.pixels).max()) for it in found]
-    return [0.0 if margin <= 0 else it for it, margin in zip(radii, claims.margins, strict=True)]
+    radii = [
+        None if pixels is None else float(np.abs(pixels - claims.pixels).max()) for pixels in found
+    ]
+    return [
+        0.0 if margin <= 0 else radius for radius, margin in zip(radii, claims.margins, strict=True)
+    ]
 
 
 def _noise(target: Target) -> np.ndarray:
@@ -114,7 +118,9 @@ class _Batch:
 
     def __init__(self, images: Sequence[Claims], budget: Budget) -> None:
         self.owners = [(claims, claim) for claims in images for claim in range(len(claims))]
-        self.images = torch.cat([it.image.float().expand(len(it), -1, -1, -1) for it in images])
+        self.images = torch.cat(
+            [claims.image.float().expand(len(claims), -1, -1, -1) for claims in images]
+        )
         self._rows = torch.cat([claims.rows for claims in images]).float()
         self._offsets = torch.cat([claims.offsets for claims in images]).float()
         self._gradients = PixelGradients(images[0].encoder, tuple(self.images.shape[1:]), budget)

@@ -47,7 +47,9 @@ def branch_and_bound(goals: Goals, budget: Budget) -> list[Finding]:
     if not (left := [goal for goal in range(len(goals)) if goal not in proven]):
         return found
     with suppress(Exhausted):
-        planes = Planes([goals[it] for it in left], [it.detach()[left] for it in slopes], budget)
+        planes = Planes(
+            [goals[goal] for goal in left], [slope.detach()[left] for slope in slopes], budget
+        )
         for goal, finding in zip(left, _by_planes(planes, _SHARED_STEPS, budget), strict=True):
             found[goal] = finding
         hard = [place for place, goal in enumerate(left) if not found[goal].decided]
@@ -139,7 +141,9 @@ class Tree:
 
     def _root(self, slopes: list[Tensor]) -> Domains:
         stages = self.goal.stages
-        signs = torch.cat([(it.lower >= 0).float() - (it.upper <= 0).float() for it in stages])
+        signs = torch.cat(
+            [(stage.lower >= 0).float() - (stage.upper <= 0).float() for stage in stages]
+        )
         slope = torch.cat(slopes).detach()[None]
         root = Domains(signs[None], slope, torch.ones_like(slope), torch.zeros_like(slope))
         # A multiplier competes with its neuron's coefficient, so it moves on that scale.
@@ -177,8 +181,10 @@ class Tree:
 
         signs = domains.signs
         stages = [
-            replace(it, lower=it.lower.where(sign <= 0, 0), upper=it.upper.where(sign >= 0, 0))
-            for it, sign in zip(self.goal.stages_in(dtype), by_stage(signs), strict=True)
+            replace(
+                stage, lower=stage.lower.where(sign <= 0, 0), upper=stage.upper.where(sign >= 0, 0)
+            )
+            for stage, sign in zip(self.goal.stages_in(dtype), by_stage(signs), strict=True)
         ]
         slopes = domains.slopes.where(signs == 0, signs.clamp(min=0))
         shares = zip(self.planes[dtype], by_stage(domains.plane_shares), strict=True)

@@ -176,13 +176,16 @@ class BoxCrown(Crown):
         if front.source != front.target:
             layers = Graph.chain(front.source, front.layers())
             steps = [(node.layer, layers.shapes[node.inputs[0]]) for node in layers.nodes[::-1]]
-            affine = tuple((it, shape) for it, shape in steps if isinstance(it, AffineLayer))
+            affine = tuple(
+                (layer, shape) for layer, shape in steps if isinstance(layer, AffineLayer)
+            )
             self.exact_box = replace(self.box, halves=(upper - lower) / 2, front=affine)
             if math.prod(front.source) <= _LARGE_IMAGE * math.prod(front.target):
                 self.box = self.exact_box
         # A stable neuron needs no bound, as long as its value at the centre shows its sign.
         known = {
-            relu: torch.where(it, _CLEAR_SIGN, torch.inf) for relu, it in (stable or {}).items()
+            relu: torch.where(steady, _CLEAR_SIGN, torch.inf)
+            for relu, steady in (stable or {}).items()
         }
         super().__init__(graph, self.box, checkpoint, known)
         self.region = self.exact_box
@@ -196,7 +199,7 @@ class BoxCrown(Crown):
         crown.values = [value[one] for value in self.values]
         crown.ranges = {at: (low[one], high[one]) for at, (low, high) in self.ranges.items()}
         crown.relaxations = {
-            relu: replace(line, **{name: it[one] for name, it in vars(line).items()})
+            relu: replace(line, **{name: part[one] for name, part in vars(line).items()})
             for relu, line in self.relaxations.items()
         }
         return crown

@@ -54,7 +54,9 @@ class Stage:
     @cached_property
     def rough(self) -> "Stage":
         """In float32, for searching."""
-        return Stage(*(it.float() for it in (self.weights, self.biases, self.lower, self.upper)))
+        return Stage(
+            *(part.float() for part in (self.weights, self.biases, self.lower, self.upper))
+        )
 
 
 class Bound(NamedTuple):
@@ -125,8 +127,8 @@ def excesses(
 ) -> Bound:
     """A goal is proven where its value is below 0."""
     forms = torch.stack([goal.form for goal in goals]).to(dtype)
-    bound = highest(forms, goals[0].stages_in(dtype), [it.to(dtype) for it in slopes], covers)
-    return bound._replace(value=bound.value + forms.new_tensor([it.constant for it in goals]))
+    bound = highest(forms, goals[0].stages_in(dtype), [slope.to(dtype) for slope in slopes], covers)
+    return bound._replace(value=bound.value + forms.new_tensor([goal.constant for goal in goals]))
 
 
 class Reduction:
@@ -158,7 +160,7 @@ class Reduction:
             raise Exhausted
         unstable = (lower < 0) & (upper > 0)
         neurons, start = unstable.flatten().nonzero()[:, 0], len(self._at_centre)
-        if sum(it.weights.numel() for it in self.stages) + len(neurons) * start > MAX_WEIGHTS:
+        if sum(stage.weights.numel() for stage in self.stages) + len(neurons) * start > MAX_WEIGHTS:
             raise Exhausted
         self._active[relu] = ((lower >= 0) & (upper > 0)).double()
         self._numbers[relu] = unstable * (start + unstable.flatten().cumsum(0).view(lower.shape))

@@ -125,7 +125,7 @@ class _Job:
         return len(negatives) + self.is_adversarial + self.classes
 
     def _with_adversarial_negatives(self, block: list[_Image]) -> list[_Image]:
-        pixels, seeds = np.stack([it.pixels for it in block]), [it.seed for it in block]
+        pixels, seeds = np.stack([image.pixels for image in block]), [image.seed for image in block]
         reach = self.options["negative_epsilon"]
         moved = adversarial_negatives(self.encoder, pixels, reach, seeds, self.budget)
         for image, negative in zip(block, moved, strict=True):
@@ -167,7 +167,11 @@ class _Job:
         order = islice(order, wanted + _SPARE_DRAWS)
         negatives: list[tuple[str, Tensor]] = []
         while drawn := list(islice(order, wanted - len(negatives))):
-            negatives += [(name, it) for name, it in self._stored(drawn) if isinstance(it, Tensor)]
+            negatives += [
+                (name, features)
+                for name, features in self._stored(drawn)
+                if isinstance(features, Tensor)
+            ]
         if not negatives:
             raise InputError("no other input could be read, so there is no negative")
         return negatives

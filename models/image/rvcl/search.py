@@ -95,7 +95,9 @@ def descend(
     Each value is yielded while the parameters that gave it are still in place.
     """
     parameters = [parameter.requires_grad_() for parameter in (*shares, *weights)]
-    moments = [(torch.zeros_like(it), torch.zeros_like(it)) for it in parameters]
+    moments = [
+        (torch.zeros_like(parameter), torch.zeros_like(parameter)) for parameter in parameters
+    ]
     for step in range(1, steps + 1):
         budget.check()
         with torch.enable_grad():

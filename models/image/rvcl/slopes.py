@@ -45,16 +45,16 @@ class Tiles:
         self.neurons = neurons
         layout = _cheapest(stages, places, neurons)
         owners = self._assign_slots(layout)
-        inputs, *self._own = (_listed(it)[owners] for it in layout.reaching)
-        numbers = (it.start + own for it, own in zip(self._earlier, self._own, strict=True))
+        inputs, *self._own = (_listed(reached)[owners] for reached in layout.reaching)
+        numbers = (stage.start + own for stage, own in zip(self._earlier, self._own, strict=True))
         self.columns = torch.cat([inputs, *numbers], dim=1)
-        self.earlier = self._copies([it.rough for it in self._earlier], slice(None))
+        self.earlier = self._copies([stage.rough for stage in self._earlier], slice(None))
         columns = self.columns[self._slots // layout.size]
         self.weights = self._slotted(self.stage.weights[neurons[:, None], columns])
         self.rough_weights = self.weights.float()
         self.biases = self.spread(self.stage.biases)
         # Each neuron bounds two forms, each with lower slopes of its own.
-        self.slopes = [it.line.slope.repeat(1, 2 * layout.size, 1) for it in self.earlier]
+        self.slopes = [stage.line.slope.repeat(1, 2 * layout.size, 1) for stage in self.earlier]
 
     def spread(self, values: Tensor) -> Tensor:
         """From one entry for each neuron of the stage, to groups x slots."""
@@ -69,7 +69,9 @@ class Tiles:
         forms = torch.cat([first, second], dim=1)
         if forms.dtype != torch.float64:
             return highest(forms, self.earlier, self.slopes).value.chunk(2, dim=1)
-        step = max(1, _EXACT_WEIGHTS // (1 + sum(it.weights[0].numel() for it in self.earlier)))
+        step = max(
+            1, _EXACT_WEIGHTS // (1 + sum(stage.weights[0].numel() for stage in self.earlier))
+        )
         values = []
         for start in range(0, len(forms), step):
             groups = slice(start, start + step)
@@ -80,9 +82,9 @@ class Tiles:
     def _copies(self, stages: Sequence[Stage], groups: slice) -> list[Stage]:
         copies: list[Stage] = []
         start = self.columns.shape[1] - sum(own.shape[1] for own in self._own)
-        for stage, own in zip(stages, (it[groups] for it in self._own), strict=True):
+        for stage, own in zip(stages, (numbers[groups] for numbers in self._own), strict=True):
             weights = stage.weights[own[:, :, None], self.columns[groups, None, :start]]
-            vectors = (it[own][:, None] for it in (stage.biases, stage.lower, stage.upper))
+            vectors = (vector[own][:, None] for vector in (stage.biases, stage.lower, stage.upper))
             copies.append(Stage(weights, *vectors))
             start += own.shape[1]
         return copies
@@ -120,7 +122,7 @@ def _tuned_changes(tiles: Tiles, budget: Budget) -> list[Tensor]:
 
     for _ in descend(widths, tiles.slopes, _HIDDEN_STEPS, budget, rate=0.5):
         pass
-    return [tiles.collect(it) for it in tiles.highest(tiles.weights, -tiles.weights)]
+    return [tiles.collect(changes) for changes in tiles.highest(tiles.weights, -tiles.weights)]
 
 
 def first_slopes(goals: Goals) -> list[Tensor]:
@@ -156,11 +158,11 @@ def _cheapest(stages: Sequence[Stage], places: Tensor, neurons: Tensor) -> _Layo
         layouts.append(_priced(tiles, list(reaching)))
         if len(corners) == 1:
             break
-    return min(reversed(layouts), key=lambda it: it.cost)
+    return min(reversed(layouts), key=lambda layout: layout.cost)
 
 
 def _priced(tiles: Tensor, reaching: list[Tensor]) -> _Layout:
-    widths = [int(it.sum(dim=1).max()) for it in reaching]
+    widths = [int(reached.sum(dim=1).max()) for reached in reaching]
     weights = sum(width * sum(widths[:index]) for index, width in enumerate(widths))
     counts = tiles.bincount()
     sizes = torch.arange(int(counts.max()), 0, -1, device=tiles.device)

@@ -119,7 +119,7 @@ def together(trials: Iterable[Trial], verifier: Verifier) -> Iterator[Trial]:
         block = [first, *islice(waiting, size - 1)]
         if len(block) > 1:
             crown = _bounded(block)
-            block = [replace(it, bounded=crown.only(image)) for image, it in enumerate(block)]
+            block = [replace(trial, bounded=crown.only(image)) for image, trial in enumerate(block)]
         yield from block
 
 
@@ -135,7 +135,7 @@ def verdicts_of_each(
     found, kept = [], []
     for trial in together(trials, verifier):
         margins = verifier.margins(trial).tolist()
-        found.append([Verdict("certified" if it > 0 else "unknown") for it in margins])
+        found.append([Verdict("certified" if margin > 0 else "unknown") for margin in margins])
         # CROWN's bounds are large, and only a refinement needs them again.
         kept.append(trial if verifier.refine else replace(trial, bounded=None))
     if seeds is not None and any(map(_open, found)):
@@ -158,8 +158,8 @@ def _bounded(trials: Sequence[Trial]) -> BoxCrown:
     claims, checkpoint = trials[0].claims, trials[0].budget.checkpoint
     lower, upper = map(torch.stack, zip(*(trial.corners for trial in trials), strict=True))
     stable = {}
-    for relu, like in next((it.stable for it in trials if it.stable), {}).items():
-        parts = [it.stable[relu] if it.stable else torch.zeros_like(like) for it in trials]
+    for relu, like in next((trial.stable for trial in trials if trial.stable), {}).items():
+        parts = [trial.stable[relu] if trial.stable else torch.zeros_like(like) for trial in trials]
         stable[relu] = torch.cat(parts)
     graph = claims.encoder.lowered(torch.float64).graph
     return BoxCrown(graph, claims.front, lower, upper, checkpoint, stable)
