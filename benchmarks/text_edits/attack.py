@@ -12,11 +12,18 @@ from reaas.certification.methods.certifier import HEAD_FILE
 from reaas.certification.methods.edits.bank import WordBank
 from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
 from reaas.data import open_dataset
-from reaas.words import split_words
-from reaas.words.tokeniser import find_words, fold
+from reaas.words.voters import HEAD_TOKENISER, find_voters
 
 TEXTS, MISSPELT = 100, 12  # texts attacked, and how many words of each get misspellings
 LOOK_ALIKES = str.maketrans("aceopx", "\u0430\u0441\u0435\u043e\u0440\u0445")
+
+
+def words_of(text):
+    return list(find_voters(text, HEAD_TOKENISER))
+
+
+def parts_of(texts):
+    return sorted({part for text in texts for word in words_of(text) for part in word.parts})
 
 
 def misspellings(word):
@@ -25,7 +32,8 @@ def misspellings(word):
     start, end = word[:half], word[half:]
     typos = [start + end[1:], start + end[0] + end, start + end[1:2] + end[0] + end[2:]]
     hidden = [f"{word}\u034f", f"{start}\u200d{end}", word.translate(LOOK_ALIKES)]
-    return [it for it in (*typos, *hidden) if len(split_words(it)) == 1]
+    broken_up = [".".join(word), word.replace("e", "\u20ac").replace("i", "!")]
+    return [spelling for spelling in (*typos, *hidden, *broken_up) if len(words_of(spelling)) == 1]
 
 
 class Attacker:
@@ -40,21 +48,25 @@ class Attacker:
         self.learn(self._head.word_offsets.words)
         self._known, self._table = list(self.scores), np.array(list(self.scores.values()))
 
-    def learn(self, words):
-        words = list(dict.fromkeys(map(fold, words)))
+    def learn(self, texts):
+        parts = parts_of(texts)
         with self._client.session() as session:
-            self._bank.buy(session, "Words", words)
-        votes = Votes.of(self._head, words, self._bank.features, self._bank.rows(words))
-        self.scores |= zip(words, votes.scores(np.arange(len(words))), strict=True)
+            self._bank.buy(session, "Words", parts)
+        votes = Votes.of(self._head, parts, self._bank.features, self._bank.rows(parts))
+        alone = votes.scores(np.arange(len(parts)), np.ones(len(parts), int))
+        self.scores |= zip(parts, alone, strict=True)
+
+    def vote(self, word):
+        return sum(self.scores[part] for part in word.parts) / len(word.parts)
 
     def total(self, text):
-        return sum(self.scores[word] for word in split_words(text))
+        return sum(map(self.vote, words_of(text)))
 
     def strongest(self, text, winner, rival):
-        def lead(match):
-            return self.scores[fold(match[0])][winner] - self.scores[fold(match[0])][rival]
+        def lead(word):
+            return self.vote(word)[winner] - self.vote(word)[rival]
 
-        return sorted(find_words(text), key=lead, reverse=True)
+        return [word.written for word in sorted(words_of(text), key=lead, reverse=True)]
 
     def targets(self, text):
         """The words that carry the answer against the second class."""
@@ -95,7 +107,7 @@ def attack(stack):
         for data in ("agnews", "imdb"):
             attacker = Attacker(client, OUT / f"{data}-2")
             texts = list(open_dataset(data_file(f"{data}-test")).sample(TEXTS))
-            attacker.learn(word for text in texts for word in split_words(text))
+            attacker.learn(texts)
             targets = (word[0] for text in texts for word in attacker.targets(text))
             attacker.learn(it for word in targets for it in misspellings(word))
             for name, any_word in (("worst words", True), ("misspellings", False)):
@@ -117,8 +129,7 @@ def variation(stack):
     with reaas.Client(stack.url, stack.key("benchmark")) as client:
         bank = WordBank(client.encoder(ENCODER, "text"))
         bank.load(OUT / "agnews-2")
-        known = split_words(" ".join(open_dataset(data_file("agnews-test"))))
-        known = sorted(set(known))
+        known = parts_of(open_dataset(data_file("agnews-test")))
         for size in (1, 1, 1, 2, 3, 5, 10, 30, 100, 1000):
             words = random.choice(known, size).tolist()
             again = client.features([*words, "a few more words"], encoder=ENCODER)[:-1]
