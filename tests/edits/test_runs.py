@@ -208,8 +208,9 @@ def test_by_default_no_text_is_sent_or_can_be_read_from_the_head(client, sent, t
     assert listed == sorted(words_of(TRAIN))
 
 
-def test_emoji_and_characters_without_spaces_vote(client, tmp_path):
-    texts = ["the wave 👍 👍🎉 🎉", "the wave 😡 👎 👎", "很好好好", "很坏坏坏"] * 5
+@pytest.mark.parametrize("start", ["the wave", ""], ids=["beside words", "all unknown"])
+def test_emoji_and_characters_without_spaces_vote(client, tmp_path, start):
+    texts = [f"{start} {text}" for text in ("👍 👍🎉 🎉", "😡 👎 👎", "很好好好", "很坏坏坏")] * 5
     data = texts, ["good", "bad"] * 10
     summary = reaas.certify(data, data, tmp_path, client=client, radius=1)
     assert summary["tokeniser"] == 3 and summary["certified_accuracy"]["1"] == 1

@@ -120,7 +120,8 @@ def _whitening(sample: Tensor) -> tuple[Tensor, Tensor]:
     mean = sample.mean(dim=0)
     variances, axes = torch.linalg.eigh((sample - mean).T @ (sample - mean) / len(sample))
     if not variances.sum().sqrt() > 1e-4 * mean.norm():
-        raise DataError("every training word has the same features, so nothing can be learnt")
+        # To an encoder that knows no emoji, say, all are one. The offsets still tell them apart.
+        return mean.float(), torch.zeros_like(axes).float()
     # The floor keeps a direction that hardly varies from making the head steep.
     floored = variances.clamp(min=0) + 0.1 * variances.mean()
     return mean.float(), (axes / (floored * (variances / floored).mean()).sqrt()).float()
