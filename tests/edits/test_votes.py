@@ -10,8 +10,7 @@ from scipy.special import expit
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.heads import Head
 from reaas.certification.methods.edits.bank import TOO_LONG, UNANSWERED
-from reaas.certification.methods.edits.cautions import cautions
-from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.methods.edits.corpus import Corpus, cautions
 from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from reaas import schemas
 from reaas.certification.methods.certifier import Bill, Certifier, Split
 from reaas.certification.methods.edits.bank import WORDS_FILE, WordBank
-from reaas.certification.methods.edits.cautions import cautions
-from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.methods.edits.corpus import Corpus, cautions
 from reaas.certification.methods.edits.whole_texts import ordinary_accuracy, sample_of
 from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.outcome import Outcome
@@ -181,8 +180,7 @@ class ByEdits(Certifier):
         return replace(head, encoder_digest=self.encoder.digest)
 
     def _outcome(self, head: "Head", inputs: Dataset) -> Outcome:
-        from reaas.certification.methods.edits.explaining import explain
-        from reaas.certification.methods.edits.votes import Votes
+        from reaas.certification.methods.edits.votes import Votes, explain
 
         corpus = self._corpus(inputs)
         votes = Votes.of(head, corpus.parts, self._bank.features, self._bank.rows(corpus.parts))
