@@ -14,7 +14,7 @@ from benchmarks.support.stack import running_stack
 from benchmarks.text_edits.attack import attack, variation
 from benchmarks.text_edits.runs import ENCODER, results, scale, speed
 
-PARTS = {it.__name__: it for it in (results, attack, variation, scale, speed)}
+PARTS = {part.__name__: part for part in (results, attack, variation, scale, speed)}
 
 
 def main():

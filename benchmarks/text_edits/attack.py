@@ -86,7 +86,7 @@ class Attacker:
         path, pieces = [text], list(text)
         for word in words:
             options = [worst] if any_word else misspellings(word[0])
-            best = min(options, key=lambda it: np.subtract(*self.total(it)[[winner, rival]]))
+            best = min(options, key=lambda new: np.subtract(*self.total(new)[[winner, rival]]))
             pieces[word.start() : word.end()] = [best] + [""] * (len(word[0]) - 1)
             path.append("".join(pieces))
             if self.total(path[-1]).argmax() != winner:
@@ -109,16 +109,20 @@ def attack(stack):
             texts = list(open_dataset(data_file(f"{data}-test")).sample(TEXTS))
             attacker.learn(texts)
             targets = (word[0] for text in texts for word in attacker.targets(text))
-            attacker.learn(it for word in targets for it in misspellings(word))
+            attacker.learn(spelling for word in targets for spelling in misspellings(word))
             for name, any_word in (("worst words", True), ("misspellings", False)):
                 paths = [attacker.path(text, any_word) for text in texts]
                 verdicts = iter(attacker.verdicts([text for path in paths for text in path]))
                 beyond = []
                 for path in paths:
                     (answer, radius), *later = (next(verdicts) for _ in path)
-                    flips = (n for n, it in enumerate(later, start=1) if answer not in ("", it[0]))
+                    flips = (
+                        edits
+                        for edits, (label, _) in enumerate(later, start=1)
+                        if answer not in ("", label)
+                    )
                     beyond += [edits - radius for edits in flips][:1]
-                broken += (inside := sum(it <= 0 for it in beyond))
+                broken += (inside := sum(excess <= 0 for excess in beyond))
                 print_row(data, name, len(beyond), inside, beyond.count(1), beyond.count(2))
     return not broken
 

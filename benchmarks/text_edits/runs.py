@@ -41,7 +41,7 @@ def measured(stack, *arguments):
 
 def cpu_seconds(stack):
     seconds = os.times().children_user + os.times().children_system
-    for process in (it for part in stack.processes for it in stack.family(part)):
+    for process in (member for part in stack.processes for member in stack.family(part)):
         with suppress(psutil.NoSuchProcess):
             seconds += sum(process.cpu_times()[:4])
     return seconds

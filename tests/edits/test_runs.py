@@ -88,8 +88,10 @@ def test_a_radius_gets_edits_and_a_report_that_explains_them(saved, client):
 def test_synonyms_stay_the_default_and_say_so_when_a_radius_is_asked(client):
     for options in ({}, {"encoder": "auto"}, {"encoder": "words", "radius": 2}):
         request, _ = planned(client, **options)
-        assert [(it.encoder.name, it.name) for it in request.candidates] == [("words", "margin")]
-        assert any("listed synonyms" in it for it in request.notes) == ("radius" in options)
+        assert [(candidate.encoder.name, candidate.name) for candidate in request.candidates] == [
+            ("words", "margin")
+        ]
+        assert any("listed synonyms" in note for note in request.notes) == ("radius" in options)
     assert planned(client, encoder="tiny")[0].candidates[0].name == "edits"
     assert planned(client, certifier="edits")[0].candidates[0].name == "edits"
 
@@ -140,7 +142,7 @@ def test_odd_texts_are_read_whole_or_not_answered(saved, client, tmp_path):
     texts.append("<script>alert(1)</script> " + "wave " * 9)
     summary = reaas.certify(None, texts, tmp_path, client=client, head_from=saved[0])
     found = rows(tmp_path)
-    assert [it["prediction"] for it in found] == ["", "", "", "sea", "sea", "", "sea"]
+    assert [row["prediction"] for row in found] == ["", "", "", "sea", "sea", "", "sea"]
     assert found[4]["words"] == "12000" and int(found[4]["radius"]) > 1000
     assert (summary["abstained"], summary["failed"], queries(client)) == (3, 1, 3)
     assert "<script>" not in (tmp_path / "report.html").read_text()
@@ -160,7 +162,7 @@ def test_a_word_that_fails_counts_against_its_text_and_is_asked_for_again(
         patch.setattr(Session, "run", failing)
         reaas.certify(None, texts, tmp_path, client=client, head_from=saved[0])
     first = rows(tmp_path)
-    assert [it["prediction"] for it in first] == ["", "sea"] and int(first[1]["radius"]) <= 2
+    assert [row["prediction"] for row in first] == ["", "sea"] and int(first[1]["radius"]) <= 2
     assert "such as 'kayak' (a worker died)" in report(tmp_path)
     summary = reaas.certify(None, texts, tmp_path, client=client, head_from=tmp_path)
     assert summary["words"]["bought"] == 1 and rows(tmp_path)[1]["prediction"] == "sea"

@@ -29,7 +29,9 @@ def one_edit_further(texts, words):
     found = set(texts)
     for text in texts:
         shorter = {text[:i] + text[i + 1 :] for i in range(len(text))}
-        found |= shorter | {tuple(sorted((*it, w))) for it in (text, *shorter) for w in words}
+        found |= shorter | {
+            tuple(sorted((*rest, word))) for rest in (text, *shorter) for word in words
+        }
     return found
 
 
@@ -37,7 +39,7 @@ def fewest_edits_to_change(votes, text):
     scores, reached, edits = expit(votes.logits), {tuple(sorted(text))}, 0
     winner = scores[list(text)].sum(axis=0).argmax()
     while True:
-        totals = np.array([scores[list(it)].sum(axis=0) for it in reached])
+        totals = np.array([scores[list(edited)].sum(axis=0) for edited in reached])
         if (np.delete(totals, winner, axis=1).max(axis=1) >= totals[:, winner]).any():
             return edits
         reached, edits = one_edit_further(reached, range(len(scores))), edits + 1

@@ -73,8 +73,8 @@ class Lexicon:
     def synonyms_of(self, word: str) -> list[str]:
         """Every word of the vocabulary that may replace this one: what a certificate covers."""
         word = fold(word)
-        listed = (it for twin in self._twins_of(word) for it in self.synonyms.get(twin, ()))
-        found = dict.fromkeys(twin for it in listed for twin in self._twins[with_plain_i(it)])
+        listed = (other for twin in self._twins_of(word) for other in self.synonyms.get(twin, ()))
+        found = dict.fromkeys(twin for other in listed for twin in self._twins[with_plain_i(other)])
         found.pop(word, None)
         return list(found)
 

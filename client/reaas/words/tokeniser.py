@@ -84,6 +84,7 @@ def _invisible() -> dict[int, None]:
 @cache
 def _marks_and_formats() -> tuple[str, str]:
     kinds = ("Mn", "Mc", "Me", "Cf")
-    found = [c for c in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(c) in kinds]
-    formats = "".join(c for c in found if unicodedata.category(c) == "Cf")
-    return "".join(c for c in found if c not in formats), formats
+    every = map(chr, range(sys.maxunicode + 1))
+    found = [character for character in every if unicodedata.category(character) in kinds]
+    formats = "".join(character for character in found if unicodedata.category(character) == "Cf")
+    return "".join(character for character in found if character not in formats), formats

@@ -30,12 +30,13 @@ class WordEdits(WordThreat):
 
     def changed(self, shown: str, radius: float) -> ChangedText:
         """Misspell the longest words of the text's start, by doubling a letter."""
-        words = [it for it in islice(find_words(shown), WORDS_SHOWN) if it.end() <= _LONGEST_SHOWN]
+        first_words = islice(find_words(shown), WORDS_SHOWN)
+        words = [word for word in first_words if word.end() <= _LONGEST_SHOWN]
         longest = sorted(words, key=lambda word: -len(word[0]))[: int(radius)]
         pieces: ChangedText = []
         done = 0
         for word in sorted(longest, key=lambda word: word.start()):
             pieces += [(shown[done : word.start()], None), (word[0], word[0][0] + word[0])]
             done = word.end()
-        is_cut = len(shown) > _LONGEST_SHOWN
-        return [*pieces, (shown[done:_LONGEST_SHOWN] + " …" * is_cut, None)]
+        ending = " …" if len(shown) > _LONGEST_SHOWN else ""
+        return [*pieces, (shown[done:_LONGEST_SHOWN] + ending, None)]

@@ -49,5 +49,8 @@ class SynonymSwaps(WordThreat):
         return [*pieces, (" …" if is_cut else text[done:], [])]
 
     def changed(self, shown: list[tuple[str, list[str]]], radius: float) -> ChangedText:
-        swapped = [i for i, (_, synonyms) in enumerate(shown) if synonyms][: int(radius)]
-        return [(piece, it[0] if i in swapped else None) for i, (piece, it) in enumerate(shown)]
+        swapped = [place for place, (_, synonyms) in enumerate(shown) if synonyms][: int(radius)]
+        return [
+            (piece, synonyms[0] if place in swapped else None)
+            for place, (piece, synonyms) in enumerate(shown)
+        ]

@@ -48,9 +48,13 @@ class WordBank:
         answered = np.zeros(len(new), bool)
         if results.features is not None:
             answered = np.isfinite(results.features).all(axis=1)
-            self._add([new[i] for i in np.flatnonzero(answered)], results.features[answered])
-        for i in np.flatnonzero(~answered).tolist():
-            self.unanswered[new[i]] = results.errors.get(i, "its features are not finite")
+            self._add(
+                [new[position] for position in np.flatnonzero(answered)], results.features[answered]
+            )
+        for position in np.flatnonzero(~answered).tolist():
+            self.unanswered[new[position]] = results.errors.get(
+                position, "its features are not finite"
+            )
         if not self._rows:
             raise ReaasError(f"the service answered for no word: {self.unanswered[new[0]]}")
         return results.queries

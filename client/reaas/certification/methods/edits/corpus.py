@@ -92,4 +92,4 @@ def cautions(corpus: Corpus, radius: int) -> list[str]:
 
 def _share_with(corpus: Corpus, matches: Callable[[str], object]) -> float:
     marked = np.array([bool(matches(part)) for part in corpus.parts], bool)
-    return float(np.mean([marked[corpus.text(i)].any() for i in range(len(corpus))]))
+    return float(np.mean([marked[corpus.text(position)].any() for position in range(len(corpus))]))

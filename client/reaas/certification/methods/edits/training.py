@@ -56,15 +56,17 @@ def train_votes(
     optimizer = torch.optim.Adam(voter.shared, RATE, fused=True)
     # An offset learns slowly from a tiny gradient, so that words of easy texts are left alone.
     optimizer.add_param_group({"params": [voter.offsets], "lr": OFFSET_RATE, "eps": 1e-4})
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: rate_share((n + 0.5) / steps))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: rate_share((step + 0.5) / steps)
+    )
     with torch.enable_grad():
         for step, batch in zip(range(steps), _batches(len(texts), random), strict=False):
             words, places = np.unique(
-                np.concatenate([texts[i] for i in batch]), return_inverse=True
+                np.concatenate([texts[member] for member in batch]), return_inverse=True
             )
             scores = voter.scores(torch.from_numpy(features[rows[words]]), torch.from_numpy(words))
-            owners = np.repeat(np.arange(len(batch)), [len(texts[i]) for i in batch])
-            weights = torch.from_numpy(np.concatenate([shares[i] for i in batch]))
+            owners = np.repeat(np.arange(len(batch)), [len(texts[member]) for member in batch])
+            weights = torch.from_numpy(np.concatenate([shares[member] for member in batch]))
             votes = scores.index_select(0, torch.from_numpy(places)) * weights[:, None]
             sums = votes.new_zeros(len(batch), len(classes))
             sums = sums.index_add(0, torch.from_numpy(owners), votes)
