@@ -49,8 +49,11 @@ def redis(require):
 def test_the_broker_and_the_rate_limit_trust_the_same_servers(redis, url, is_trusted):
     url = url.format(port=redis.port, cert=redis.folder / "cert.pem")
     settings = Settings(broker_url=f"rediss://{url}", requests_per_minute=1)
-    limit = RateLimit(settings)
+    limit, other_process = RateLimit(settings), RateLimit(settings)
     with closing(create_celery(settings)) as celery, capture_logs() as logs:
         assert broker_is_up(celery) == is_trusted
-        assert [limit.seconds_to_wait(1) > 0 for _ in range(2)] == [False, is_trusted]
-    assert ["certificate" in line["error"] for line in logs] == ([] if is_trusted else [True] * 2)
+        assert [each.seconds_to_wait(1) > 0 for each in (limit, other_process)] == [
+            False,
+            is_trusted,
+        ]
+    assert ["certificate" in line["error"] for line in logs] == ([] if is_trusted else [True] * 3)
