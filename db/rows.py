@@ -112,6 +112,7 @@ class ChunkRow(TypedRow, Span):
     strikes: int
     lease: str | None
     worker: str | None
+    loading: bool
 
 
 @dataclass(frozen=True)

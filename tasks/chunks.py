@@ -2,8 +2,10 @@
 
 import itertools
 import signal
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
@@ -15,8 +17,11 @@ from celery.worker.request import Request
 
 from db.database import OUTAGES, Database, cause_of, what_is_down
 from db.queue import leases, lifecycle
+from db.rows import ChunkRow
+from db.storage.results import ResultPart
+from kinds.registry import KINDS
 from models.encoder import OPTIONAL_METHODS, installed_optional_methods
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, lacks_memory, machine_fault
 from tasks.answers import answer
 from tasks.config import Config
 from tasks.lease import LeaseLost, Renewer
@@ -111,13 +116,20 @@ def run_next_chunk(task: Task, queue: str) -> None:
         log.warning(f"{what_is_down(error)} unreachable", error=cause_of(error))
         time.sleep(RETRY_PAUSE)  # giving the chunk back wakes a worker, to meet the same outage
         give_back_held(task.app, leases.BLAMELESS, lease=request.id)
+    except Exception as error:
+        time.sleep(RETRY_PAUSE)
+        if not (fault := machine_fault(error)):
+            raise
+        log.error("this machine cannot run a chunk now", error=repr(fault))
+        give_back_held(task.app, leases.BLAMELESS, lease=request.id)
     finally:
         signal.alarm(0)
 
 
 def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:
-    chunk, config = claim.chunk, place.config
-    load = partial(place.encoders.get, device=device)
+    chunk, job, config = claim.chunk, claim.job, place.config
+    use, modules = (job.kind, job.method, job.classifier_id), len(sys.modules)
+    load = partial(place.encoders.get, device=device, loading=partial(_loading, place, chunk))
     about = log.bind(job_id=chunk.job_id, start=chunk.start, stop=chunk.stop)
     # CPU time is the work done, however busy the machine. A GPU's work shows only on the wall.
     clock = time.process_time if device == "cpu" else time.perf_counter
@@ -134,13 +146,38 @@ def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:
             )
         except LeaseLost:
             about.info("chunk abandoned")
-        except ReaasError as error:  # a cause that another try would meet again
-            about.error("chunk failed", error=str(error))
+        except Exception as error:
+            fault = machine_fault(error)
+            if fault and lacks_memory(fault):  # other work, or a part of this, may still fit
+                _persist(place, leases.requeue_in_pieces, chunk, chunk.strikes)
+            if fault or not isinstance(error, ReaasError):
+                raise
+            about.error("chunk failed", error=str(error))  # another try would meet it again
             _persist(place, leases.fail_chunk, chunk, str(error))
         else:
+            is_first = seconds > 0 and place.encoders.note_use(job.encoder_digest, use)
+            if is_first or len(sys.modules) > modules:
+                seconds = min(seconds, _quoted_seconds(claim, part))
             _ = part.text  # before the transaction: counterexamples take seconds to write out
             counted = _persist(place, lifecycle.finish_chunk, chunk, part, seconds)
             about.info("chunk finished", seconds=round(seconds, 4), counted=counted)
+
+
+@contextmanager
+def _loading(place: Workplace, chunk: ChunkRow) -> Iterator[None]:
+    """The mark stays if loading fails, for whoever gives the chunk back."""
+    _persist(place, leases.mark_loading, chunk, True)
+    yield
+    _persist(place, leases.mark_loading, chunk, False)
+
+
+def _quoted_seconds(claim: leases.Claim, part: ResultPart) -> float:
+    """The estimate for the queries that were used. It is the most that a cold chunk is billed,
+    whose clock also counted imports and the building of whatever is built on first use."""
+    chunk = claim.chunk
+    asked = KINDS[claim.job.kind].queries(len(chunk), chunk.arguments)
+    used = (entry.get("queries", most) for entry, most in zip(part.entries, asked, strict=True))
+    return chunk.seconds * min(1.0, sum(used) / sum(asked))
 
 
 def _persist(place: Workplace, change: Callable[..., Any], *arguments: Any) -> Any:

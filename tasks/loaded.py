@@ -1,6 +1,8 @@
 """The encoders and hosted heads that a worker's process keeps loaded."""
 
 import gc
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from sqlalchemy.exc import NoResultFound
@@ -21,12 +23,25 @@ class LoadedEncoders:
     def __init__(self, database: Database, most_bytes: int) -> None:
         self._database, self._most_bytes = database, most_bytes
         self._loaded: dict[StoredFile, Any] = {}  # in order of last use
+        self._uses: dict[str, set[Hashable]] = {}
 
-    def get(self, digest: str, device: str) -> Any:
+    def get(
+        self, digest: str, device: str, loading: Callable[[], AbstractContextManager] = nullcontext
+    ) -> Any:
         with self._database.reading() as connection:
             file = find_file(connection, digest)
-        self._loaded[file] = self._loaded.pop(file, None) or self._load(file, device)
-        return self._loaded[file]
+        encoder = self._loaded.pop(file, None)
+        if encoder is None:
+            with loading():
+                encoder, self._uses[digest] = self._load(file, device), set()
+        self._loaded[file] = encoder
+        return encoder
+
+    def note_use(self, digest: str, use: Hashable) -> bool:
+        """Says whether it is the first such use since the encoder was loaded."""
+        is_first = use not in self._uses[digest]
+        self._uses[digest].add(use)
+        return is_first
 
     def _load(self, file: StoredFile, device: str) -> Any:
         from models.files import load_encoder  # torch loads here, on a child's first chunk

@@ -26,3 +26,26 @@ class DataError(ReaasError):
 
 class LimitError(DataError):
     """A data set is past a stated limit."""
+
+
+# torch, onnxruntime and `threading` have no types of their own for these.
+_EXHAUSTED = ("DefaultCPUAllocator", "CUDA out of memory", "bad_alloc", "Failed to allocate memory")
+_NO_THREAD = "can't start new thread"
+
+
+def lacks_memory(error: BaseException) -> bool:
+    if isinstance(error, ReaasError | LookupError | ValueError):  # their words may be a user's
+        return False
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _EXHAUSTED)
+
+
+def machine_fault(error: BaseException | None) -> BaseException | None:
+    """The machine's own fault that this error is, or was made from. It says nothing of an input."""
+    while isinstance(error, ReaasError):
+        error = error.__cause__ or error.__context__
+    if error is None:
+        return None
+    if isinstance(error, OSError):  # decoders raise it too, but without the system's number
+        return error if error.errno else None
+    is_fault = isinstance(error, ImportError) or lacks_memory(error) or error.args == (_NO_THREAD,)
+    return error if is_fault else None

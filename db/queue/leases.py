@@ -38,7 +38,7 @@ class Claim:
 
 
 _WAITING = and_(chunks.c.queue == bindparam("in_queue"), chunks.c.lease.is_(None), NOT_PAUSED)
-_FREE = {"lease": None, "worker": None, "lease_expires_at": None}
+_FREE = {"lease": None, "worker": None, "lease_expires_at": None, "loading": False}
 _HELD = and_(chunks.c.id == bindparam("chunk_id"), chunks.c.lease == bindparam("held"))
 _CHANGE_HELD = update(chunks).where(_HELD)
 _LEASED = select(chunks.c.job_id).where(chunks.c.lease == bindparam("held")).correlate(None)
@@ -121,6 +121,11 @@ def renew_lease(connection: Connection, chunk: ChunkRow, seconds: float) -> bool
     return _change_held(connection, chunk, {"lease_expires_at": _after(seconds)})
 
 
+def mark_loading(connection: Connection, chunk: ChunkRow, loading: bool) -> None:
+    """While its encoder loads, whatever ends the worker is no strike against a chunk."""
+    _change_held(connection, chunk, {"loading": loading})
+
+
 def has_waiting(connection: Connection, queue: str) -> bool:
     return bool(_ANY_WAITING.send(connection, in_queue=queue).first.found)
 
@@ -137,14 +142,20 @@ def expired_chunks(connection: Connection) -> list[ChunkRow]:
 
 def give_back(connection: Connection, chunk: ChunkRow, blame: int) -> None:
     """Let a leased chunk run again; split it, or fail its one input, after too many strikes."""
-    strikes, size = chunk.strikes + blame, len(chunk)
+    strikes, size = chunk.strikes + (BLAMELESS if chunk.loading else blame), len(chunk)
     if strikes < (SPLIT_AT if size > 1 else FAIL_AT):
         _change_held(connection, chunk, {**_FREE, "strikes": strikes})
     elif size == 1:
         fail_chunk(connection, chunk, FATAL_INPUT)
-    elif job := lifecycle.take_chunk(connection, chunk):
-        pieces = split(chunk, KINDS[job.kind].queries(size, chunk.arguments), PIECES)
-        lifecycle.add_chunks(connection, job, chunk.queue, pieces, CRASHED)
+    else:
+        requeue_in_pieces(connection, chunk, CRASHED)
+
+
+def requeue_in_pieces(connection: Connection, chunk: ChunkRow, strikes: int) -> None:
+    """They go behind all of their account's other work, even where there is only one."""
+    if job := lifecycle.take_chunk(connection, chunk):
+        pieces = split(chunk, KINDS[job.kind].queries(len(chunk), chunk.arguments), PIECES)
+        lifecycle.add_chunks(connection, job, chunk.queue, pieces, bulk=True, strikes=strikes)
 
 
 def fail_chunk(connection: Connection, chunk: ChunkRow, message: str) -> None:

@@ -55,16 +55,21 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
     if new.idempotency and (repeat := find_repeat(connection, caller.account_id, new.idempotency)):
         return repeat
     job = admit_job(connection, caller, new, standing(), limits)
-    add_chunks(connection, job, new.queue, new.plan.spans)
+    add_chunks(connection, job, new.queue, new.plan.spans, bulk=len(new.plan.spans) > 1)
     holdings.add(connection, job.account_id, Holding.of(job))
     return job
 
 
 def add_chunks(
-    connection: Connection, job: JobRow, queue: str, spans: Sequence[Span], strikes: int = 0
+    connection: Connection,
+    job: JobRow,
+    queue: str,
+    spans: Sequence[Span],
+    bulk: bool,
+    strikes: int = 0,
 ) -> None:
     shared = {"job_id": job.id, "account_id": job.account_id, "method": job.method or ""}
-    shared |= {"queue": queue, "bulk": len(spans) > 1, "strikes": strikes}
+    shared |= {"queue": queue, "bulk": bulk, "strikes": strikes, "loading": False}
     _ADD_CHUNK.send_many(connection, [shared | _columns(span) for span in spans])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from reaas.data.dataset import Limits, RawInput
-from reaas.errors import InputError
+from reaas.errors import InputError, machine_fault
 
 # Pillow knows more formats, and runs an outside program for some of them.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
@@ -154,4 +154,6 @@ def _opened(file: bytes, max_pixels: int) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise InputError(f"the image does not decode as any of {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
+        if machine_fault(error):
+            raise
         raise InputError(f"the image does not decode: {error}") from None
