@@ -1,4 +1,4 @@
-"""The code of the released commit."""
+"""The code of a released commit."""
 
 import subprocess
 
@@ -7,9 +7,9 @@ from benchmarks.support.shared import ROOT
 COMMIT = "7a53f9d"
 
 
-def export(folder):
+def export(folder, commit=COMMIT):
     """Write the released code into a folder. False if this checkout lacks that history."""
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode == 0:
         subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
     return archive.returncode == 0

@@ -17,9 +17,11 @@ from functools import cache
 import httpx
 import psutil
 from sqlalchemy import text
+from typer.testing import CliRunner
 
 from benchmarks.support.servers import Postgres, Redis, free_port, wait_until
 from db.customers import accounts
+from service import cli
 from service.network import answers
 from service.registration import register
 from service.settings import Settings, open_database
@@ -53,6 +55,14 @@ def run_command(environment, *arguments, check=True, **options):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def invoke_command(environment, *arguments):
+    """Run `reaas-server ARGUMENTS` in this process, which spares it its imports. Returns stdout."""
+    ours = {name: environment.get(name) for name in os.environ | environment if "REAAS_" in name}
+    done = CliRunner().invoke(cli.app, [*map(str, arguments)], env=ours, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 @cache

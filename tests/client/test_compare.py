@@ -22,7 +22,7 @@ from reaas.report.intervals import Share
 from reaas.sdk.results import Results
 from tests.support.shared import ROOT
 
-RELEASED = ROOT / "tests" / "released" / "stored" / "certify"
+RELEASED = ROOT / "tests" / "released" / "stored" / "7a53f9d" / "certify"
 
 
 def saved_run(folder, radii, side=8, stopped_at=None):

@@ -1,5 +1,7 @@
 """Comparing today's answers with the release's. Today's may have more fields."""
 
+import csv
+import json
 import re
 
 import pytest
@@ -30,6 +32,11 @@ def assert_alike(now, then, path="answer", tightened=None):
     _compare(now, then, path, slack, tightened)
 
 
+def assert_unchanged(now, then, path="answer"):
+    """For what is computed again by the same proof."""
+    _compare(now, then, path, lambda _: ROUNDING, None)
+
+
 def only(record, *names):
     return {name: record[name] for name in names}
 
@@ -49,3 +56,17 @@ def _compare(now, then, path, slack, tightened):
         assert now == pytest.approx(then, rel=share, abs=1e-7), f"{path} is {now}, and was {then}"
     else:
         assert now == then, f"{path} is {now!r}, and was {then!r}"
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_bytes())
+
+
+def certificates(folder):
+    """The rows of a `certify` folder."""
+    with (folder / "results.csv").open(encoding="utf-8") as file:
+        return [
+            only(row, "id", "label", "prediction")
+            | {name: float(row[name]) for name in ("feature_radius", "radius") if name in row}
+            for row in csv.DictReader(file)
+        ]

@@ -2,12 +2,16 @@
 
 import io
 import secrets
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
 import httpx
 import numpy as np
 from sqlalchemy import update
+from werkzeug.serving import make_server
 
 from api.app import create_app
 from db.catalog import encoders
@@ -17,6 +21,8 @@ from tasks import sweep
 from tasks.chunks import Workplace, run_claim
 from tasks.queue import QUEUES
 from tests.support.tiny import npz_bytes, png_input, random_images
+
+POLL_SECONDS = 0.01
 
 
 class SteppedService:
@@ -49,6 +55,28 @@ class SteppedService:
     def work(self):
         while claim := self.claim():
             self.run(claim)
+
+    @contextmanager
+    def serving(self):
+        """Answer at `stack.url`, and run chunks as they come, on threads of this process."""
+        server = make_server("127.0.0.1", self.stack.port, self.app, threaded=True)
+        stopping = threading.Event()
+        sweep.free_expired_leases(self.database, leases.BLAMELESS)
+
+        def keep_working():
+            while not stopping.wait(POLL_SECONDS):
+                if self.count("chunks"):
+                    self.work()
+
+        with ThreadPoolExecutor() as threads:
+            threads.submit(server.serve_forever, POLL_SECONDS)
+            worker = threads.submit(keep_working)
+            worker.add_done_callback(lambda _: server.shutdown())  # so that no client waits on
+            try:
+                yield
+            finally:
+                stopping.set()
+                worker.result()
 
     def sweep(self):
         while sweep.remove_expired(self.database):
