@@ -1,26 +1,38 @@
-"""Who may call. It goes by the path, so that a new route cannot forget to check."""
+"""Who may call, and the changes that are logged in their name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
 from flask import Response, g, request
 
-from api.context import parts
+from api.context import caller, parts
 from api.problems import problem
 from db.customers.accounts import authenticate
+from db.operations.actions import Actions, Via
+
+log = structlog.get_logger()
+
+
+def bearer_token() -> str | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
 
 
 def check_access() -> Response | None:
+    """It goes by the path, so that a new route cannot forget to check."""
     if not request.path.startswith("/v1/"):
         return None
-    scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
+    if (key := bearer_token()) is None:
         return problem("unauthorized", "send an API key as 'Authorization: Bearer KEY'")
     with parts().database.reading() as connection:
-        caller = authenticate(connection, key.strip())
-    if caller is None:
+        holder = authenticate(connection, key)
+    if holder is None:
         return problem("unauthorized", "this API key is unknown, expired or revoked")
-    g.caller = caller
-    if caller.suspended:
-        return problem("account_suspended", f"the account {caller.account!r} is suspended")
-    if request.path.startswith("/v1/admin/") and not caller.admin:
+    g.caller = holder
+    if holder.suspended:
+        return problem("account_suspended", f"the account {holder.account!r} is suspended")
+    if request.path.startswith("/v1/admin/") and not holder.admin:
         return problem("forbidden", "this route needs an admin key")
     return check_rate()
 
@@ -34,3 +46,12 @@ def check_rate() -> Response | None:
         response.headers["Retry-After"] = str(seconds)
         return response
     return None
+
+
+@contextmanager
+def acting(via: Via = "api") -> Iterator[Actions]:
+    with parts().database.writing() as connection:
+        actions = Actions(connection, via, caller())
+        yield actions
+    for entry in actions.logged:
+        log.info(entry.action, account=entry.account, target=entry.target, by=entry.by_key)

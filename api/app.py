@@ -23,21 +23,18 @@ from api import (
     jobs,
     metrics,
     results,
-    synonyms,
     uploads,
     webhooks,
 )
 from api.access import check_access
 from api.admin import page as admin_page
 from api.admin import routes as admin
+from api.capacity import Shares, WaitingRoom, releasing_shares
 from api.console import page as console
 from api.context import Parts, parts
-from api.openai_errors import as_openai_error
 from api.pages import home, layout
-from api.problems import invalid_fields, register_problems
+from api.problems import as_openai_error, invalid_fields, register_problems
 from api.rate_limit import RateLimit
-from api.shares import Shares, releasing_shares
-from api.waiting import WaitingRoom
 from db.errors import Refusal, invalid
 from reaas.schemas import Problem, Usage, WebhookEvent
 from tasks.config import Config
@@ -51,7 +48,7 @@ BLUEPRINTS = [
     classifiers.routes,
     classifiers.key_routes,
     embeddings.routes,
-    synonyms.routes,
+    encoders.synonym_routes,
     accounts.routes,
     webhooks.routes,
     admin.routes,

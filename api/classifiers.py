@@ -2,14 +2,13 @@
 
 import threading
 
-from flask import Response, request
+from flask import Response
 from flask_openapi import APIBlueprint
 
 from api.context import caller, parts
 from api.routing import BINARY, ById, keyed_routes, reply
 from api.uploads import spooled_body
 from db.catalog import classifiers, signing
-from db.errors import Refusal
 from reaas.schemas import Classifier, ClassifierList, KeySet
 
 _IN_MEMORY = threading.Semaphore(2)  # heads at once; checking one takes three times its size
@@ -29,10 +28,7 @@ def put_classifier(path: ById) -> Response:
     Another file under the same name is a new version, and new jobs use it.
     """
     database, config = parts().database, parts().config
-    if request.mimetype == "multipart/form-data":
-        raise Refusal("malformed_request", "send the file itself as the body, and not as a form")
-    request.max_content_length = config.max_head_bytes
-    with spooled_body(None) as (file, _), _IN_MEMORY:
+    with spooled_body(config.max_head_bytes, None) as (file, _), _IN_MEMORY:
         row, is_new = classifiers.put_classifier(
             database, caller(), path.id, file.read_bytes(), config
         )

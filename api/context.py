@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from celery import Celery
 from flask import current_app, g
 
+from api.capacity import Shares, WaitingRoom
 from api.rate_limit import RateLimit
-from api.shares import Shares
-from api.waiting import WaitingRoom
 from db.customers.accounts import Caller
 from db.database import Database
 from tasks.config import Config

@@ -1,14 +1,26 @@
-"""The encoders on offer. Never their weights."""
+"""What clients may know of encoders, free of charge: their facts and synonyms, never weights."""
+
+from functools import lru_cache
 
 from flask import Response
+from pydantic import Field
+from safetensors import deserialize
 
 from api.context import caller, parts
-from api.routing import keyed_routes, reply
+from api.routing import Parameters, keyed_routes, reply
 from db.catalog import encoders
+from db.errors import invalid
 from db.queue import workers
+from reaas.errors import InputError
 from reaas.schemas import EncoderList
+from reaas.schemas.base import Name
+from reaas.schemas.requests import Synonyms, SynonymsRequest, Word
+from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
+from reaas.words.tokeniser import fold
 
 routes = keyed_routes("encoders", __name__)
+
+synonym_routes = keyed_routes("synonyms", __name__)
 
 
 @routes.get("/encoders", responses={200: EncoderList})
@@ -18,3 +30,49 @@ def list_encoders() -> Response:
         served = encoders.served_encoders(connection, caller().account)
         missing = workers.unavailable_methods(connection)
     return reply(EncoderList(data=[encoders.describe(encoder, missing) for encoder in served]))
+
+
+class WordQuery(Parameters):
+    word: Name = Field(examples=["good"])
+    encoder: Name | None = Field(None, description="A name or a digest; else the text default.")
+
+
+@synonym_routes.get("/synonyms", responses={200: Synonyms})
+def look_up_word(query: WordQuery) -> Response:
+    """The synonyms that may replace a word."""
+    return _look_up("word", query.word, query.encoder)
+
+
+@synonym_routes.post("/synonyms", responses={200: Synonyms})
+def look_up_text(body: SynonymsRequest) -> Response:
+    """The words that the encoder reads in a text, each with the synonyms that may replace it."""
+    return _look_up("text", body.text, body.encoder)
+
+
+def _look_up(field: str, text: str, encoder: str | None) -> Response:
+    with parts().database.reading() as connection:
+        chosen = encoders.resolve_encoder(connection, encoder, "text", caller().account)
+    if not chosen.facts.has_synonyms:
+        raise invalid("encoder", f"{chosen.name!r} has no table of synonyms")
+    lexicon = lexicon_of(chosen.digest)
+    try:
+        found, cut_short = lexicon.split(text, parts().config.max_words)
+    except InputError as error:
+        raise invalid(field, str(error)) from None
+    words = [
+        Word(
+            word=fold(match[0]),
+            start=match.start(),
+            end=match.end(),
+            synonyms=lexicon.synonyms_of(match[0]),
+        )
+        for match in found
+    ]
+    return reply(Synonyms(data=words, cut_short=cut_short))
+
+
+@lru_cache(maxsize=4)
+def lexicon_of(digest: str) -> Lexicon:
+    with parts().database.reading() as connection:
+        content = encoders.read_encoder_file(connection, digest)
+    return Lexicon.from_bytes(dict(deserialize(content))[LEXICON_TENSOR]["data"])

@@ -1,5 +1,7 @@
 """Submitting, following, cancelling and deleting jobs."""
 
+import re
+
 from flask import Response, request
 from pydantic import Field
 
@@ -8,7 +10,6 @@ from api.problems import documented
 from api.results import read_page
 from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, reply
 from api.submission import fingerprint, submit_job
-from api.waiting import preferred_wait, prefers_minimal
 from db.idempotency import Idempotency
 from db.queue import jobs, lifecycle
 from db.rows import JobRow
@@ -29,6 +30,16 @@ class Waiting(Parameters):
         description="`wait=N` waits up to N seconds for the job to end. With `return=minimal`, "
         "the answer leaves out `results`.",
     )
+
+    @property
+    def seconds(self) -> float | None:
+        """The header (RFC 7240) may list other preferences too."""
+        match = re.search(r'(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)', self.prefer or "", re.I)
+        return float(match[1]) if match else None
+
+    @property
+    def is_minimal(self) -> bool:
+        return bool(re.search(r'(?:^|,)\s*return\s*=\s*"?minimal', self.prefer or "", re.I))
 
 
 class Submitting(Waiting, Idempotent):
@@ -94,12 +105,12 @@ def delete_job(path: ById) -> tuple[str, int]:
 
 
 def _answer(job: JobRow, header: Waiting, results: int, otherwise: int) -> Response:
-    seconds = preferred_wait(header.prefer)
+    seconds = header.seconds
     if seconds is not None:
         job = parts().waiting_room.wait(job, min(seconds, parts().config.max_wait_seconds))
     described = jobs.describe(job)
     if seconds is None or not described.ended:
         return reply(described, otherwise, exclude_unset=True)
-    if not prefers_minimal(header.prefer):
+    if not header.is_minimal:
         described.results = read_page(job, 0, results)
     return reply(described, exclude_unset=True)

@@ -15,6 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
+from api.access import bearer_token
 from api.context import parts
 from api.problems import documented, problem
 from api.routing import TEXT
@@ -70,8 +71,7 @@ def metrics() -> Response:
 
 
 def _refusal() -> Response | None:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    given, token = given.strip() if scheme.lower() == "bearer" else "", parts().config.metrics_token
+    given, token = bearer_token() or "", parts().config.metrics_token
     if token and hmac.compare_digest(given.encode(), token.encode()):
         return None
     with parts().database.reading() as connection:

@@ -1,4 +1,4 @@
-"""Every error as a problem document (RFC 9457)."""
+"""Every error as a problem document (RFC 9457), or in OpenAI's shape on its client's routes."""
 
 from http import HTTPStatus
 from typing import Any
@@ -13,6 +13,7 @@ from db.errors import Refusal
 from kinds.base import Unanswerable
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import FieldProblem, Problem
+from reaas.schemas.embeddings import OpenAIError, OpenAIFailure
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES = {
@@ -45,6 +46,17 @@ _FIELDS_NAMED = 20
 _ERRORS_WORTH_LISTING = 200_000  # pydantic lists all or none
 
 log = structlog.get_logger()
+
+_OPENAI_ROUTES = ("/v1/embeddings", "/v1/models")
+# Where OpenAI has another status or code for the same thing.
+_OPENAI_CODES = {
+    "invalid_request": (400, "invalid_request"),
+    "unauthorized": (401, "invalid_api_key"),
+    "rate_limited": (429, "rate_limit_exceeded"),
+    "quota_exceeded": (429, "insufficient_quota"),
+}
+# Their client would try these again by itself.
+_OPENAI_FINAL = ("quota_exceeded", "idempotency_conflict", "cancelled")
 
 
 def problem_text(status: int, code: str, detail: str, errors: Any = ()) -> str:
@@ -124,3 +136,21 @@ def register_problems(app: Flask) -> None:
             return problem("unavailable", f"the {part} is unavailable; try again shortly")
         log.exception("request failed")
         return problem("internal_error", "the service failed; its log has the X-Request-Id")
+
+
+def as_openai_error(response: Response) -> Response:
+    """It goes by the path, so that it also covers keys, rate limits and outages."""
+    if response.mimetype != MEDIA_TYPE or not request.path.startswith(_OPENAI_ROUTES):
+        return response
+    ours = Problem.model_validate_json(response.get_data())
+    status, code = _OPENAI_CODES.get(ours.code, (ours.status, ours.code))
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    if status == 429:
+        kind = code if code == "insufficient_quota" else "rate_limit_error"
+    param = ours.errors[0].field if ours.errors else None
+    error = OpenAIError(message=ours.detail, type=kind, param=param, code=code)
+    response.set_data(OpenAIFailure(error=error).model_dump_json())
+    response.status_code, response.mimetype = status, "application/json"
+    if ours.code in _OPENAI_FINAL:
+        response.headers["X-Should-Retry"] = "false"
+    return response

@@ -37,10 +37,7 @@ routes = keyed_routes("uploads", __name__)
 def create_upload(header: Idempotent) -> Response:
     """Store an .npz, a zip of images, one image, or JSON Lines. The body is the file itself."""
     database, config, account_id = parts().database, parts().config, caller().account_id
-    if request.mimetype == "multipart/form-data":
-        raise Refusal("malformed_request", "send the file itself as the body, and not as a form")
-    request.max_content_length = config.max_upload_bytes
-    with spooled_body(header.idempotency_key) as (path, idempotency):
+    with spooled_body(config.max_upload_bytes, header.idempotency_key) as (path, idempotency):
         upload = None
         if idempotency:
             with database.reading() as connection:
@@ -83,8 +80,11 @@ def delete_upload(path: ById) -> tuple[str, int]:
 
 
 @contextmanager
-def spooled_body(key: str | None) -> Iterator[tuple[Path, Idempotency | None]]:
+def spooled_body(limit: int, key: str | None) -> Iterator[tuple[Path, Idempotency | None]]:
     """A zip's directory is at its end, so the body goes to disk before it can be read."""
+    if request.mimetype == "multipart/form-data":
+        raise Refusal("malformed_request", "send the file itself as the body, and not as a form")
+    request.max_content_length = limit
     digest, room, account_id = hashlib.sha256(), parts().spooled_bytes, caller().account_id
     with ExitStack() as exits:
         try:

@@ -1,35 +1,52 @@
 """The admin's pages: HTML forms and SVG, with no script."""
 
+from datetime import timedelta
 from typing import Any, Literal
 
 from flask import Response
 from pydantic import Field
 from sqlalchemy import Connection
 
-from api.acting import acting
-from api.admin.dashboard import View, read_dashboard
+from api.access import acting
 from api.context import parts
 from api.pages.area import ROWS_A_PAGE, Area, Fields, Numbered, closed_routes, done, posted
 from api.pages.jobs import add_job_pages
 from api.pages.keys import add_key_pages, working_first
 from api.pages.layout import show
-from api.pages.usage import InMonth, MonthView, read_month, usage_file
+from api.pages.usage import (
+    InMonth,
+    MonthView,
+    Unit,
+    ranked,
+    read_month,
+    series_by,
+    stack_by_day,
+    usage_file,
+)
 from api.routing import Parameters
 from db.customers import accounts
-from db.customers.usage import AccountUsage, days_of, this_month, usage_by_account
+from db.customers.usage import AccountUsage, days_of, this_month, usage_by_account, usage_report
+from db.database import now
 from db.errors import not_found
 from db.operations import overview
 from db.operations.admin_log import read_log
+from db.queue import workers
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import MAX_QUOTA
 from reaas.schemas.base import Name
+from tasks.queue import QUEUES
 
-LATEST = 5
+LATEST, FAILURES_SHOWN = 5, 10
 MENU = {"Overview": "", "Accounts": "/accounts", "Jobs": "/jobs", "Keys": "/keys", "Log": "/log"}
 
 routes = closed_routes(Area("admin", MENU), __name__, static_folder="assets")
 add_job_pages(routes)
 add_key_pages(routes)
+
+
+class View(Fields):
+    days: int = Field(30, ge=1, le=366)
+    unit: Unit = "queries"
 
 
 class ByNumber(Parameters):
@@ -57,7 +74,7 @@ class LogFilter(Fields):
 @routes.get("")
 def show_overview(query: View) -> Response:
     with parts().database.reading() as connection:
-        facts = read_dashboard(connection, query)
+        facts = _read_dashboard(connection, query)
     return show("admin/dashboard.html", **facts)
 
 
@@ -117,6 +134,30 @@ def show_log(query: LogFilter) -> Response:
     with parts().database.reading() as connection:
         entries, cursor = read_log(connection, ROWS_A_PAGE, **query.model_dump())
     return show("admin/log.html", entries=entries, cursor=cursor, query=query)
+
+
+def _read_dashboard(connection: Connection, view: View) -> dict[str, Any]:
+    today = now().date()
+    days = [today - timedelta(back) for back in reversed(range(view.days))]
+    usage = usage_report(connection, ["account", "day"], days[0], days[-1])
+    series = series_by(usage, "account", view.unit)
+    return {
+        "view": view,
+        "days": days,
+        "queries": sum(row["queries"] for row in usage),
+        "compute_seconds": sum(row["compute_seconds"] for row in usage),
+        "series": series,
+        "chart": stack_by_day(series, days),
+        "ranked": ranked(usage, "account", view.unit),
+        "numbers": {account.name: account.id for account in accounts.list_accounts(connection)},
+        "backlogs": {queue: overview.backlog(connection, queue) for queue in QUEUES},
+        "workers": workers.live_workers(connection),
+        "counts": overview.job_counts(connection),
+        "with_failures": overview.count_jobs_with_failures(connection),
+        "deliveries": overview.failing_delivery_counts(connection),
+        "jobs": overview.find_jobs(connection, FAILURES_SHOWN, has_failures=True)[0],
+        "failing_deliveries": overview.failing_deliveries(connection, FAILURES_SHOWN),
+    }
 
 
 def _set_suspended(account_id: int, suspended: bool) -> Any:

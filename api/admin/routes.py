@@ -5,8 +5,8 @@ from typing import Literal
 from flask import Response
 from pydantic import Field
 
+from api.access import acting
 from api.accounts import USAGE_RESPONSES, usage_reply
-from api.acting import acting
 from api.context import parts
 from api.routing import ById, Paging, Parameters, keyed_routes, reply
 from db.customers import accounts

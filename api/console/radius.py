@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from api.context import parts
-from api.synonyms import lexicon_of
+from api.encoders import lexicon_of
 from reaas.certification.threats.pixel_changes import EVERYDAY_CHANGES, changed_image
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from flask import Response, g
 from flask_openapi import APIBlueprint
 
-from api.acting import acting
+from api.access import acting
 from api.context import caller, parts
 from api.pages.area import ROWS_A_PAGE, Fields, done, own_account
 from api.pages.layout import show

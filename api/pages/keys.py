@@ -5,7 +5,7 @@ from typing import Any
 from flask import Response, g
 from flask_openapi import APIBlueprint
 
-from api.acting import acting
+from api.access import acting
 from api.context import caller, parts
 from api.pages import guard
 from api.pages.area import Fields, Numbered, done, own_account, posted

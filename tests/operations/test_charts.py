@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from api.pages.charts import series_by, stack_by_day
+from api.pages.usage import series_by, stack_by_day
 
 DAYS = [date(2026, 1, 1), date(2026, 1, 2)]
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from werkzeug.test import EnvironBuilder
 
-from api.shares import Shares
+from api.capacity import Shares
 from db.errors import Refusal
 from db.queue import lifecycle
 from db.storage.results import ResultPart

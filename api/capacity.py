@@ -1,6 +1,7 @@
 """Sharing what one API process has, such as threads, so that no account can take it all."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,11 @@ from typing import Any
 
 from flask import request
 from werkzeug.wsgi import ClosingIterator
+
+from db.database import Database
+from db.queue.end_notices import Endings
+from db.queue.jobs import get_job
+from db.rows import JobRow
 
 _EXITS = "reaas.exits"
 
@@ -51,3 +57,29 @@ def releasing_shares(app: Callable[..., Iterable[bytes]]) -> Callable[..., Itera
             return ClosingIterator(answer, environ[_EXITS].pop_all().close)
 
     return wrapped
+
+
+class WaitingRoom:
+    """Requests that wait hold only some of the threads, and no account all of those."""
+
+    def __init__(self, database: Database, threads: int) -> None:
+        self._database = database
+        self._endings = Endings(database)
+        self._seats = Shares(threads * 3 // 4)
+
+    def wait(self, job: JobRow, seconds: float) -> JobRow:
+        """The job once it ends or time is up, or at once if there is no seat."""
+        started = time.monotonic()
+        with self._seats.holding(job.account_id) as seated, self._endings.watching(job.id) as ended:
+            while seated and job.finished_at is None:
+                waited = time.monotonic() - started
+                ended.wait(min(self._endings.pause(waited), seconds - waited))
+                with self._database.reading() as connection:
+                    job = get_job(connection, job.account_id, job.id)
+                if time.monotonic() - started >= seconds or self._endings.closed:
+                    break
+        return job
+
+    def close(self) -> None:
+        """Send everyone away with the job as it stands, so that the server can stop."""
+        self._endings.close()
