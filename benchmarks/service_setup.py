@@ -5,12 +5,9 @@ import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from statistics import median
 
-import numpy as np
 import psutil
 
-from benchmarks.datasets import data_file
 from benchmarks.support.shared import SHARED
 from benchmarks.support.stack import running_stack
 
@@ -31,17 +28,6 @@ def temporary_stack(production, encoder=TABLE13, **options):
         yield stack
 
 
-def cifar_images(count):
-    """CIFAR-10's training images, repeated past 50,000."""
-    images = np.load(data_file("cifar10-train"))["images"]
-    return images[np.arange(count) % len(images)]
-
-
-def upload_file(http, path):
-    with path.open("rb") as file:
-        return http.post("/v1/uploads", content=file).raise_for_status().json()["id"]
-
-
 def finish(http, route, **body):
     """Submit a job, wait for it to succeed, and return its id."""
     job = http.post(f"/v1/{route}", json=body).raise_for_status().json()
@@ -55,16 +41,6 @@ def seconds_of(action, *arguments):
     started = time.perf_counter()
     action(*arguments)
     return time.perf_counter() - started
-
-
-def medians_in_turn(actions, rounds, pause=0.0):
-    """Median milliseconds of each action. They take turns, so that noise falls on all alike."""
-    times = {name: [] for name in actions}
-    for _ in range(rounds):
-        for name, action in actions.items():
-            time.sleep(pause)
-            times[name].append(1000 * seconds_of(action))
-    return {name: median(values) for name, values in times.items()}
 
 
 def cpu_seconds(stack):
