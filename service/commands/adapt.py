@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
 from service.commands.database import transaction
@@ -13,6 +14,7 @@ from service.commands.encoders import Pooling, Size, parse_numbers
 from service.commands.training import check_out, resumable
 
 
+@reads_tables("data")
 def adapt(
     encoder: Annotated[str, Argument(help="A served encoder, hf:ORG/MODEL, or a model's folder.")],
     data: Annotated[Path, Argument(help="Images, in any form that `reaas` reads. No labels.")],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_listing, print_table
 from reaas.errors import ReaasError
 from reaas.progress import Progress
@@ -27,6 +28,7 @@ _progress = Progress(shown=True)
 
 
 @audit.command()
+@reads_tables("surrogate", "train", "test")
 def steal(
     encoder: EncoderName,
     surrogate: Annotated[str, Option(metavar="DATA", help="The client's own images.")],
@@ -80,6 +82,7 @@ def steal(
 
 
 @audit.command("white-box")
+@reads_tables("train", "test")
 def white_box(
     encoder: EncoderName,
     train: Train,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from reaas.cli.table_flags import reads_tables
 from reaas.errors import ReaasError
 
 _TEST_DIGITS = 500
@@ -14,6 +15,7 @@ _TEST_DIGITS = 500
 _DIGIT_RADII = (36 / 255, 0.25, 0.5)
 
 
+@reads_tables("train", "test")
 def demo(
     train: Annotated[str | None, Option(metavar="DATA", help="Else scikit-learn's digits.")] = None,
     test: Annotated[str | None, Option(metavar="DATA")] = None,

@@ -5,16 +5,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from reaas.cli.table_flags import TABLE_FLAGS, reads_tables
 from service.commands.training import check_out, resumable
 
 RECIPES_HELP = "lipschitz, moco, supervised, rocl, adversarial or pca; for text, pooled or lstm."
-_NOT_SETTINGS = ("data", "recipe", "out", "terms", "limit")
+_NOT_SETTINGS = ("data", "recipe", "out", "terms", "limit", *TABLE_FLAGS)
 
 
 def _setting(help: str) -> Any:
     return Option(help=help, rich_help_panel="Settings (each recipe has its defaults)")
 
 
+@reads_tables("data")
 def pretrain(
     context: Context,
     data: Annotated[Path, Argument(help="Images or texts, in any form that `reaas` reads.")],

@@ -70,7 +70,7 @@ def test_parquet_keeps_to_the_limits(saved, columns, cause):
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"x": [1]}, r"needs a 'text' or an 'image' column, and has \['x'\]"),
+        ({"x": [1]}, "none of its columns, 'x', is known.*--text-column"),
         ({"text": ["a"], "labels": [[1, 2]]}, "'labels' holds lists"),
         ({"image": [[1, 2]]}, "'image' holds lists"),
         ({"text": ["a", "b"], "label": [1, None]}, "row 2 has no label"),

@@ -82,4 +82,5 @@ def test_a_slow_folder_shows_progress_and_then_its_count(folder, monkeypatch, ca
     name = open_dataset(part, progress=progress.Progress(shown=True)).name
     assert name == f"{folder.parent.name}/test"
     lines = capsys.readouterr().err.splitlines()
-    assert f"Reading {name}: 0 so far" in lines and lines[-1] == f"{name}: 60 images in 3 classes"
+    found = "60 images in 3 classes: 'class 0', 'class 1', 'class 2'."
+    assert f"Reading {name}: 0 so far" in lines and lines[-1] == f"{name}: {found}"

@@ -81,12 +81,11 @@ def test_a_class_may_be_called_na_where_classes_have_names(tmp_path, labels, exp
         ("```csv\ntext,label\na,1\nb,0\n```\n", "line 5 is a Markdown code fence"),
         ("text,label\n,1\n,0\n", "every text in it is empty"),
         ("path,text\ngone.png,a\n", "both texts and the paths of images"),
-        ("id,comment,label\n1,fine,1\n", "ids are not the names of images"),
+        ("id,comment,author,label\n1,fine,me,1\n", "ids are not the names of images"),
         ("", "the file is empty"),
         ("fine,1\nbad,0\n", "no header line"),
         ("text,label\n", "no images or texts"),
         ("text,label\nnaïve,1\n".encode("cp1252"), "not UTF-8"),
-        ("text,label\nfine,1\n".encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):

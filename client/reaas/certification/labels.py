@@ -4,20 +4,22 @@ import unicodedata
 from collections import Counter, defaultdict
 
 from reaas.data import Dataset
+from reaas.data.dataset import AmbiguousLabels
 from reaas.errors import DataError
 
 
 def training_classes(train: Dataset, test: Dataset) -> set[str]:
     if train.modality != test.modality:
         raise DataError(f"the training data is {train.modality}s and the test {test.modality}s")
-    if train.labels is None:
-        raise DataError("the training data has no labels: give `labels`, or one folder a class")
-    if len(classes := set(train.labels)) < 2:
-        raise DataError(f"the training data has one class, {train.labels[0]!r}; a head needs two")
+    labels = train.required_labels("the training data")
+    if len(classes := set(labels)) < 2:
+        raise DataError(f"the training data has one class, {labels[0]!r}; a head needs two")
     return classes
 
 
 def label_notes(classes: set[str], test: Dataset, *, must_overlap: bool) -> list[str]:
+    if isinstance(test.label_error, AmbiguousLabels):
+        test.required_labels("the test data")
     strangers = [label for label in test.labels or [] if label not in classes]
     if not strangers:
         return []

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 from typer import Option
 
 from reaas.cli.common import connect, parse_radius
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_table
 from reaas.errors import ReaasError
 
 
+@reads_tables("train", "test", "data")
 def certify(
     test: Annotated[str | None, Option(metavar="DATA", help="The inputs to certify.")] = None,
     train: Annotated[

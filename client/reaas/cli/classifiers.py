@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from reaas.cli.common import AsJson, connect, parse_radius
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing, print_table
 from reaas.errors import ReaasError
 from reaas.progress import Progress, printable
@@ -57,6 +58,7 @@ def delete(name: Annotated[str, Argument(help="A name, or one version's digest."
     print(f"Deleted {name}")
 
 
+@reads_tables("data")
 def predict(
     data: Annotated[str, Argument(help="An image, a folder or zip of them, an .npz, a CSV.")],
     classifier: Annotated[str, Option(metavar="NAME", help="A name, or one version's digest.")],
@@ -95,6 +97,7 @@ def predict(
     client.progress.say(f"{found.queries:,} queries" + (f"; saved in {out}" if out else ""))
 
 
+@reads_tables("inputs")
 def check(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out of `reaas predict`.")],
     keys: Annotated[Path, Option(metavar="FILE", help="The provider's /.well-known/jwks.json.")],

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from reaas.cli.common import AsJson, EncoderName, connect
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
 
@@ -72,6 +73,7 @@ def download(
     save_results(client.job(*ids).results(), out, client.progress)
 
 
+@reads_tables("data")
 def features(
     data: Annotated[str, Argument(help="An .npz, a folder or zip of images, a CSV, and so on.")],
     out: Annotated[

@@ -8,6 +8,7 @@ from typer import Option, confirm
 
 from reaas.cli.certify import print_summary
 from reaas.cli.common import EncoderName, connect
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_table
 from reaas.errors import ReaasError
 from reaas.progress import printable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from reaas.certification.request import CertifyRequest
 
 
+@reads_tables("train", "test")
 def seaas(
     train: Annotated[str, Option(metavar="DATA", help="Labelled images for the head.")],
     test: Annotated[str, Option(metavar="DATA", help="The images to certify.")],

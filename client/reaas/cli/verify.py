@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from reaas.cli.common import connect
+from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_table
 from reaas.errors import ReaasError
 from reaas.report.radius_text import ceiled, floored
@@ -33,6 +34,7 @@ _ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 )
 
 
+@reads_tables("data", "train")
 def verify(
     data: Annotated[str, Argument(metavar="DATA", help="Images; they need no labels.")],
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")],

@@ -1,17 +1,20 @@
 """One set of readers for the client, for pre-training and for the service's uploads."""
 
+from reaas.data.columns import TableChoices
 from reaas.data.dataset import Batch, Dataset, Limits, RawInput
 from reaas.data.images import image_shape, to_pixels
 from reaas.data.records import parse_input
-from reaas.data.sources import Source, open_dataset, read_upload
+from reaas.data.sources import ChosenPath, Source, open_dataset, read_upload
 from reaas.data.tables import as_cell
 
 __all__ = [
     "Batch",
+    "ChosenPath",
     "Dataset",
     "Limits",
     "RawInput",
     "Source",
+    "TableChoices",
     "as_cell",
     "image_shape",
     "open_dataset",

@@ -49,6 +49,10 @@ class Limits:
 LOCAL_LIMITS = Limits(max_inputs=5_000_000, max_bytes=2**40)
 
 
+class AmbiguousLabels(DataError):
+    """The labels can be read in several ways. That stops only a run that would use them."""
+
+
 @dataclass(frozen=True)
 class Dataset:
     """An input without an id of its own has its position as its id."""
@@ -58,6 +62,8 @@ class Dataset:
     modality: Modality
     read: Reader
     name: str | None = None  # for reports; that of its file or folder
+    notes: tuple[str, ...] = ()  # sentences on how all of it was read, for the terminal and reports
+    label_error: DataError | None = None  # why `labels` is None, where there is more to say
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,6 +79,14 @@ class Dataset:
             return f"{count} without labels"
         classes = len(set(self.labels))
         return f"{count} in {classes:,} class{'es' * (classes != 1)}"
+
+    def required_labels(self, role: str = "the data") -> list[str]:
+        if self.labels is not None:
+            return self.labels
+        if isinstance(self.label_error, AmbiguousLabels):
+            raise AmbiguousLabels(f"{self.name or role}: {self.label_error}")
+        cause = self.label_error or "give `labels`, or one folder a class"
+        raise DataError(f"{role} has no labels: {cause}")
 
     def batches(self, max_bytes: int = 4 * MIB) -> Iterator[Batch]:
         """Yield every input in order. Only a batch of one input passes `max_bytes`."""

@@ -6,11 +6,22 @@ import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipInfo
 
 from reaas.data.archives import DAMAGE, open_archive
-from reaas.data.dataset import Batch, Dataset, Limits, RawInput, checked_ids, in_batches, label_text
+from reaas.data.columns import TableChoices
+from reaas.data.dataset import (
+    AmbiguousLabels,
+    Batch,
+    Dataset,
+    Limits,
+    RawInput,
+    checked_ids,
+    in_batches,
+    label_text,
+)
 from reaas.data.image_files import from_files, names_an_image, oversized, tidy_name
 from reaas.data.metadata import is_metadata, listed_labels
 from reaas.data.splits import refuse_splits, split_among
@@ -22,13 +33,14 @@ from reaas.progress import Counter
 ID_COMMENT = b"id="
 
 
-def read_folder(folder: Path, limits: Limits, found: Counter = lambda _: None) -> Dataset:
+def read_folder(folder: Path, limits: Limits, choices: TableChoices, found: Counter) -> Dataset:
     """`found` is told how many images there are so far."""
     files = sorted(_walk(folder, limits, found))
     tables = [file for file in files if is_metadata(file[0])]
     images = [file for file in files if names_an_image(file[0])]
     names = [name for name, _ in images]
-    return from_files([path for _, path in images], names, _labels(names, tables, limits), limits)
+    dataset = from_files([path for _, path in images], names, None, limits)
+    return _labelled(dataset, tables, limits, choices)
 
 
 def folder_of_split(folder: Path, split: str) -> Path:
@@ -44,7 +56,13 @@ def folder_of_split(folder: Path, split: str) -> Path:
 
 
 def read_zip(
-    path: Path, archive: Archive, limits: Limits, *, labelled: bool, split: str | None
+    path: Path,
+    archive: Archive,
+    limits: Limits,
+    choices: TableChoices,
+    *,
+    labelled: bool,
+    split: str | None,
 ) -> Dataset:
     found: list[str] = []
     places = array("q")
@@ -77,9 +95,9 @@ def read_zip(
     if not part and all(name.startswith(wrapper) for name in names):
         names, part = [name.removeprefix(wrapper) for name in names], wrapper
     tables = {it.removeprefix(part): place for it, place in tables.items() if it.startswith(part)}
+    dataset = Dataset(checked_ids(names), None, "image", read)
     with tempfile.TemporaryDirectory() as folder:
-        labels = _labels(names, _unpacked(archive, tables, Path(folder), limits), limits)
-    return Dataset(checked_ids(names), labels, "image", read)
+        return _labelled(dataset, _unpacked(archive, tables, Path(folder), limits), limits, choices)
 
 
 def _unpacked(
@@ -151,23 +169,34 @@ def _is_shown(name: str) -> bool:
     return not any(map(_is_hidden, name.split("/")))
 
 
+def _labelled(
+    images: Dataset, tables: Iterable[tuple[str, Path]], limits: Limits, choices: TableChoices
+) -> Dataset:
+    try:
+        labels, notes = _labels(images.ids, tables, limits, choices)
+    except AmbiguousLabels as error:
+        return replace(images, label_error=error)
+    return replace(images, labels=labels, notes=(*images.notes, *notes))
+
+
 def _labels(
-    names: list[str], tables: Iterable[tuple[str, Path]], limits: Limits
-) -> list[str] | None:
+    names: list[str], tables: Iterable[tuple[str, Path]], limits: Limits, choices: TableChoices
+) -> tuple[list[str] | None, list[str]]:
     """Take the labels from the class folders or, failing two of those, from a table."""
     classes = _classes(names) if all("/" in name for name in names) else None
-    if classes is None or len(set(classes)) < 2:
-        return listed_labels(names, tables, limits) or _classes(names)
+    if classes is None or len(set(classes)) < 2 or choices.label_column:
+        listed, notes = listed_labels(names, tables, limits, choices)
+        return listed or _classes(names), notes
     listed = None
     with suppress(DataError):  # the folders are enough, whatever else the table is for
-        listed = listed_labels(names, tables, limits)
+        listed, _ = listed_labels(names, tables, limits, choices)
     pairs = set(zip(classes, listed or classes, strict=True))
     if not len(pairs) == len(set(classes)) == len(set(listed or classes)):
         raise DataError(
             "the folders and the table of labels give different classes; "
             "name the table to use its labels, or rename it to use the folders"
         )
-    return classes
+    return classes, []
 
 
 def _classes(names: list[str]) -> list[str] | None:

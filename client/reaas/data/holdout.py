@@ -12,15 +12,13 @@ def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
 
     A class has an input in each part or, if it has only one, in the training part.
     """
-    if data.labels is None:
-        raise DataError("the data has no labels: give `labels`, or one folder a class")
 
     def lot(position: int) -> bytes:
         """From the id, so that the split is the same in any order and with any numpy."""
         return hashlib.sha256(f"{seed}/{data.ids[position]}".encode()).digest()
 
     members = defaultdict(list)
-    for position, label in enumerate(data.labels):
+    for position, label in enumerate(data.required_labels()):
         members[label].append(position)
     trained, tested = [], []
     for positions in members.values():

@@ -5,32 +5,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from reaas.data.columns import find_columns
-from reaas.data.dataset import (
-    MAX_ID_LENGTH,
-    MIB,
-    Batch,
-    Dataset,
-    Limits,
-    RawInput,
-    checked_ids,
-    in_batches,
-)
+from reaas.data.columns import Columns, TableChoices, find_columns
+from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, Limits, RawInput, in_batches
 from reaas.data.image_files import oversized, read_image_file
-from reaas.data.labels import checked_labels
-from reaas.data.rows import Row, from_rows
+from reaas.data.rows import Row, Table, from_table
 from reaas.errors import DataError, InputError, LimitError
 
 _BATCH_BYTES, _BATCH_ROWS = 32 * MIB, 1024
 
 
-def read_parquet(path: Path, limits: Limits) -> Dataset:
+def read_parquet(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
     """Images are streamed. Texts, labels and ids are held in memory."""
-    rows, places = parquet_rows(path, limits)
+    table = parquet_table(path, limits, choices)
     with _opened(path) as file:
-        column = _image_column(file)
+        column = _image_column(file, table.columns)
     if column is None:
-        return from_rows(path, rows, places, limits)
+        return from_table(path, table, limits)
 
     def images(positions: Sequence[int]) -> Iterator[RawInput]:
         unpacked = 0
@@ -43,33 +33,33 @@ def read_parquet(path: Path, limits: Limits) -> Dataset:
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
         return in_batches(images(positions), max_bytes)
 
-    ids = checked_ids([row.get("id", "").strip() or None for row in rows])
-    return Dataset(ids, checked_labels([row.get("label") for row in rows], places), "image", read)
+    return table.dataset("image", read)
 
 
-def parquet_rows(path: Path, limits: Limits) -> tuple[list[Row], list[str]]:
+def parquet_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
     """Every row, without the images that the file holds."""
     with _opened(path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
         limits.check_count(count := sum(group.num_rows for group in groups))
         limits.check_bytes(sum(group.total_byte_size for group in groups))
         names = file.schema_arrow.names
-        columns = {role: names[at] for role, at in find_columns(names).items()}
-        if _image_column(file):
-            columns = {role: columns[role] for role in ("label", "id") if role in columns}
-        elif not columns.keys() & {"text", "path", "id"}:
-            raise DataError(f"it needs a 'text' or an 'image' column, and has {names[:10]}")
+        columns = find_columns(names, choices)
+        read = {role: names[at] for role, at in columns.at.items()}
+        if _image_column(file, columns):
+            read = {role: read[role] for role in ("label", "id") if role in read}
         rows: list[Row] = [{} for _ in range(count)]
         unpacked = 0
-        for role, name in columns.items():
+        for role, name in read.items():
             if file.schema_arrow.field(name).type.num_fields:
+                if role == columns.guessed:
+                    continue
                 raise DataError(f"the column {name!r} holds lists, and not one value a row")
             for row, cell in zip(rows, _cells(file, name, range(count)), strict=True):
                 row[role] = text = _as_text(cell)
-                if role != "text" and len(text) > MAX_ID_LENGTH:
+                if role not in ("text", columns.guessed) and len(text) > MAX_ID_LENGTH:
                     raise LimitError(f"a {role} is longer than {MAX_ID_LENGTH} characters")
                 limits.check_bytes(unpacked := unpacked + len(text))
-    return rows, [f"row {number}" for number in range(1, count + 1)]
+    return Table(columns, rows, [f"row {number}" for number in range(1, count + 1)])
 
 
 @contextmanager
@@ -88,10 +78,10 @@ def _opened(path: Path) -> Iterator[Any]:
             raise DataError(f"the Parquet file is damaged: {error}") from None
 
 
-def _image_column(file: Any) -> str | None:
+def _image_column(file: Any, columns: Columns) -> str | None:
     """The column of image files, as bytes or as `{"bytes", "path"}`."""
     schema = file.schema_arrow
-    if (at := find_columns(schema.names).get("path")) is None:
+    if (at := columns.at.get("path")) is None:
         return None
     field = schema.field(at)
     parts = {part.name.removeprefix(field.name): part.type for part in field.flatten()}

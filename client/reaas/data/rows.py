@@ -2,42 +2,136 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from reaas.data.dataset import Dataset, Limits, checked_ids, one_by_one
-from reaas.data.image_files import from_files, names_an_image, tidy_name
+from reaas.data.columns import Columns, NoInputColumn, quoted
+from reaas.data.dataset import (
+    AmbiguousLabels,
+    Dataset,
+    Limits,
+    Modality,
+    RawInput,
+    Reader,
+    checked_ids,
+    one_by_one,
+)
+from reaas.data.image_files import names_an_image, read_image_file, tidy_name
 from reaas.data.labels import checked_labels
 from reaas.data.records import checked_text
-from reaas.errors import DataError
+from reaas.errors import DataError, InputError
 
-# A row's cells under the names of `find_columns`.
+# A row's cells by their role: `text`, `path`, `label` or `id`.
 Row = dict[str, str]
-NO_COLUMN = "no header line names a 'text' column or, for images, a 'path' column"
 
 
-def from_rows(table: Path, rows: list[Row], places: Sequence[str], limits: Limits) -> Dataset:
-    labels = checked_labels([row.get("label") for row in rows], places)
-    ids = [row.get("id", "").strip() or None for row in rows]
-    if holds_texts(table, rows):
+@dataclass(frozen=True)
+class Table:
+    columns: Columns
+    rows: list[Row]
+    places: list[str]  # where each row stands, in words
+
+    def labels(self) -> list[str] | None:
+        if rivals := self.columns.rival_labels:
+            raise AmbiguousLabels(
+                f"each of {quoted(rivals)} could hold the labels; choose one with --label-column"
+            )
+        cells = [row.get("label", "") for row in self.rows]
+        if self.columns.guessed == "label" and not _could_be_classes(cells):
+            return None
+        return checked_labels(cells, self.places)
+
+    def dataset(self, modality: Modality, read: Reader, names: list[str] | None = None) -> Dataset:
+        """`names` stand in for the ids that are missing."""
+        ids = [row.get("id", "").strip() or None for row in self.rows]
+        if names is not None:
+            ids = [given or name or None for given, name in zip(ids, names, strict=True)]
+        error: DataError | None = None
+        try:
+            if (labels := self.labels()) is None:
+                error = DataError(
+                    f"none were found in its columns, {quoted(self.columns.names())}; "
+                    "if one holds them, name it with --label-column"
+                )
+        except AmbiguousLabels as doubt:
+            labels, error = None, doubt
+        note = self.note(modality, labelled=labels is not None)
+        return Dataset(checked_ids(ids), labels, modality, read, notes=(note,), label_error=error)
+
+    def note(self, modality: Modality, *, labelled: bool) -> str:
+        """Which columns were read, and which were passed over."""
+        columns = self.columns
+        source = "text" if modality == "text" else "path" if "path" in columns.at else "id"
+        roles = {f"{modality}s": source, "labels": "label" if labelled else "", "ids": "id"}
+        used = {what: columns.name(role) for what, role in roles.items() if role in columns.at}
+        read = ", ".join(f"{what} from {name!r}" for what, name in used.items())
+        unread = [name for name in columns.names() if name not in used.values()]
+        return f"Columns read: {read}." + (f" Passed over: {quoted(unread)}." if unread else "")
+
+
+def from_table(file: Path, table: Table, limits: Limits) -> Dataset:
+    table = settled(file, table)
+    rows = table.rows
+    if _holds_texts(file, rows):
         if not any(row.get("text", "").strip() for row in rows):
             raise DataError("every text in it is empty")
-        read = one_by_one(lambda position: checked_text(rows[position].get("text", ""), limits))
-        return Dataset(checked_ids(ids), labels, "text", read)
+        return table.dataset("text", one_by_one(lambda position: _text(rows[position], limits)))
     names = [file_name(row) for row in rows]
-    paths = _locate(table, names)
-    if rows and not any("path" in row for row in rows) and not any(map(os.path.isfile, paths)):
-        raise DataError(f"{NO_COLUMN}, and the ids are not the names of images beside this file")
-    ids = [given or name or None for given, name in zip(ids, names, strict=True)]
-    return from_files(paths, ids, labels, limits)
+    paths = _locate(file, names)
+    if rows and "path" not in table.columns.at and not any(map(os.path.isfile, paths)):
+        raise _no_input_column(table.columns)
+    read = one_by_one(lambda position: read_image_file(paths[position], limits))
+    return table.dataset("image", read, names)
+
+
+def _no_input_column(columns: Columns) -> DataError:
+    ids = ", and the ids are not the names of images beside it" if "id" in columns.at else ""
+    return NoInputColumn(
+        f"none of its columns, {quoted(columns.names())}, is known to hold texts or images{ids}; "
+        "name one with --text-column or --path-column"
+    )
+
+
+def settled(file: Path, table: Table) -> Table:
+    """A column that was merely left over holds texts or the names of images, as its values say."""
+    if table.columns.guessed != "text":
+        return table
+    sample = table.rows[:100]
+    cells = [row.get("text", "").strip() for row in sample]
+    at = dict(table.columns.at)
+    position = at.pop("text")
+    if _names_images(file, cells):
+        at["path"] = position
+    elif any(map(str.isalpha, "".join(cells))) and not _names_images(file, map(file_name, sample)):
+        return table
+    renamed = (row | {"path": row.get("text", "")} for row in table.rows)
+    rows = [{role: row[role] for role in at if role in row} for row in renamed]
+    return Table(replace(table.columns, at=at), rows, table.places)
 
 
 def file_name(row: Row) -> str:
     return row.get("path", row.get("id", "")).strip().replace("\\", "/")
 
 
-def holds_texts(table: Path, rows: list[Row]) -> bool:
+def _could_be_classes(cells: list[str]) -> bool:
+    """No row lacks one, and they repeat."""
+    return all(map(str.strip, cells)) and 1 < len(set(cells)) <= len(cells) / 2
+
+
+def _names_images(file: Path, cells: Iterable[str]) -> bool:
+    names = list(cells)
+    suffixed = sum(names_an_image(name) and "://" not in name for name in names)
+    found = sum(map(os.path.isfile, _locate(file, names)))
+    return 2 * max(suffixed, found) > len(names)
+
+
+def _text(row: Row, limits: Limits) -> RawInput:
+    return checked_text(row["text"], limits) if "text" in row else InputError("it has no text")
+
+
+def _holds_texts(table: Path, rows: list[Row]) -> bool:
     """Beside the paths of images, a text is a caption. Beside other paths, it is the input."""
     if not any("text" in row for row in rows):
         return False
@@ -45,10 +139,10 @@ def holds_texts(table: Path, rows: list[Row]) -> bool:
     images = [name for name in names if names_an_image(name) and "://" not in name]
     if 2 * len(images) <= len(rows):
         return True
-    if not any(os.path.isfile(table.parent / name) for name in images):  # noqa: PTH113 (never raises)
+    if not any(map(os.path.isfile, _locate(table, images))):
         raise DataError(
             f"it has both texts and the paths of images, but {images[0]!r} is not beside it; "
-            "mend the paths to read the images, or delete their column to read the texts"
+            "mend the paths to read the images, or give --text-column to read the texts"
         )
     return False
 

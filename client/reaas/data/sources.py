@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data.archives import check_archive, open_archive
+from reaas.data.columns import NO_CHOICES, TableChoices, quoted
 from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits, one_by_one
 from reaas.data.folders import folder_of_split, read_folder, read_zip
 from reaas.data.image_files import IMAGE_SUFFIXES, from_files, read_image_file
@@ -15,15 +16,27 @@ from reaas.data.memory import from_memory
 from reaas.data.npz import is_npz, read_npz
 from reaas.data.official import SPLITS, read_official
 from reaas.data.parquet import read_parquet
+from reaas.data.rows import from_table
 from reaas.data.splits import names_a_split
-from reaas.data.tables import read_table
+from reaas.data.tables import csv_table
 from reaas.errors import DataError, LimitError
 from reaas.progress import Counter, Progress
 
 # A path, a Dataset, or anything that `from_memory` takes.
 Source = Any
 _SCALE_SAMPLE = 32
-_MANY_INPUTS = 1000
+
+
+class ChosenPath(str):
+    """A path as the user gave it, with what they said of any table there."""
+
+    choices = NO_CHOICES
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], choices: TableChoices) -> "ChosenPath":
+        chosen = cls(os.fspath(path))
+        chosen.choices = choices
+        return chosen
 
 
 def open_dataset(
@@ -32,11 +45,15 @@ def open_dataset(
     *,
     split: str | None = None,
     progress: Progress | None = None,
+    **table_choices: str | None,
 ) -> Dataset:
     """Open data lazily. `split`, or `PATH:split`, chooses between train and test.
 
-    `progress` shows a long search of a folder, and then what a folder or a large file holds.
+    `text_column`, `label_column`, `path_column`, `id_column` and `encoding` say how to read a
+    table. `progress` shows a long search of a folder, and then the data set's `notes`.
     """
+    carried = source.choices if isinstance(source, ChosenPath) else NO_CHOICES
+    choices = replace(carried, **table_choices)
     if isinstance(source, Dataset):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -47,14 +64,24 @@ def open_dataset(
     try:
         if part in SPLITS and folder and not path.exists():
             path, split = Path(folder), part
-        dataset = _checked(_read_path(path, split, limits, progress.counter(f"Reading {name}")))
+        found = progress.counter(f"Reading {name}")
+        dataset = _checked(_read_path(path, split, limits, choices, found))
     except DataError as error:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise DataError(f"{error.filename or path}: {error.strerror}") from None
-    if path.is_dir() or len(dataset) >= _MANY_INPUTS:
-        progress.say(f"{name}: {dataset.contents()}")
-    return replace(dataset, name=name)
+    notes = tuple(f"{name}: {note}" for note in (_summary(dataset), *dataset.notes))
+    for note in notes:
+        progress.say(note)
+    return replace(dataset, name=name, notes=notes)
+
+
+def _summary(dataset: Dataset) -> str:
+    if dataset.labels is not None:
+        return f"{dataset.contents()}: {quoted(sorted(set(dataset.labels)))}."
+    if dataset.label_error is not None:
+        return f"{dataset.contents()}: {dataset.label_error}."
+    return f"{dataset.contents()}."
 
 
 def _name_of(path: Path) -> str:
@@ -72,7 +99,7 @@ def read_upload(path: Path, limits: Limits) -> Dataset:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
-        dataset = _read_archive(path, limits, labelled=False)
+        dataset = _read_archive(path, limits, NO_CHOICES, labelled=False)
     elif path.stat().st_size <= limits.max_file_bytes and is_image_file(path):
         dataset = Dataset(["0"], None, "image", one_by_one(lambda _: read_image_file(path, limits)))
     else:
@@ -86,13 +113,15 @@ def _read_uploaded_lines(path: Path, limits: Limits) -> Dataset:
     try:
         return read_json_lines(path, limits)
     except DataError as error:
-        if isinstance(error, LimitError) or opening(path) == b"{":
+        if isinstance(error, LimitError) or opening(path) == "{":
             raise
         forms = f"an .npz, a zip, an image ({', '.join(FORMATS)}) or JSON Lines"
         raise DataError(f"the upload is not {forms}: {error}") from None
 
 
-def _read_path(path: Path, split: str | None, limits: Limits, found: Counter) -> Dataset:
+def _read_path(
+    path: Path, split: str | None, limits: Limits, choices: TableChoices, found: Counter
+) -> Dataset:
     path.stat()  # names a missing path as such, whatever its suffix
     if split and path.is_dir():
         path = _split_folder(path, split)
@@ -100,16 +129,16 @@ def _read_path(path: Path, split: str | None, limits: Limits, found: Counter) ->
     if official is not None:
         return official
     if path.is_dir():
-        return read_folder(path, limits, found)
+        return read_folder(path, limits, choices, found)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip"):
-        return _read_archive(path, limits, labelled=True, split=split)
+        return _read_archive(path, limits, choices, labelled=True, split=split)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json(path, limits)
+        return read_json(path, limits, choices)
     if suffix == ".parquet":
-        return read_parquet(path, limits)
+        return read_parquet(path, limits, choices)
     if suffix in (".csv", ".tsv", ".txt"):
-        return read_table(path, limits)
+        return from_table(path, csv_table(path, limits, choices), limits)
     if suffix in IMAGE_SUFFIXES:
         return from_files([path], [path.name], None, limits)
     if suffix in (".gz", ".tgz", ".tar", ".7z", ".rar"):
@@ -124,13 +153,13 @@ def _split_folder(folder: Path, split: str) -> Path:
 
 
 def _read_archive(
-    path: Path, limits: Limits, *, labelled: bool, split: str | None = None
+    path: Path, limits: Limits, choices: TableChoices, *, labelled: bool, split: str | None = None
 ) -> Dataset:
     with open_archive(path) as archive:
         check_archive(archive, limits)
         if is_npz(archive):
             return read_npz(path, archive, limits)
-        return read_zip(path, archive, limits, labelled=labelled, split=split)
+        return read_zip(path, archive, limits, choices, labelled=labelled, split=split)
 
 
 def _checked(dataset: Dataset) -> Dataset:

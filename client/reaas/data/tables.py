@@ -6,19 +6,23 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from reaas.data.columns import find_columns
-from reaas.data.dataset import Dataset, Limits
-from reaas.data.rows import NO_COLUMN, Row, from_rows
-from reaas.errors import DataError, LimitError
+from reaas.data.columns import (
+    UNWANTED,
+    NoInputColumn,
+    TableChoices,
+    find_columns,
+    header_likeness,
+    quoted,
+)
+from reaas.data.dataset import Limits
+from reaas.data.rows import Row, Table
+from reaas.data.text_files import text_lines
+from reaas.errors import DataError
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _NO_INPUT = ("", "-", "total", "totals", "grand total", "sum", "count", "average")
 _FENCE = re.compile(r"(```|~~~)\w*\s*")
-
-
-class NoHeaderError(DataError):
-    """No line of a table names a column of inputs."""
 
 
 def as_cell(text: str) -> str:
@@ -32,21 +36,21 @@ def from_cell(cell: str) -> str:
     return cell[1:] if as_cell(cell[1:]) == cell else cell
 
 
-def read_table(path: Path, limits: Limits) -> Dataset:
-    return from_rows(path, *table_rows(path, limits), limits)
-
-
-def table_rows(path: Path, limits: Limits) -> tuple[list[Row], list[str]]:
-    """The rows that hold inputs, and the line on which each starts."""
+def csv_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
     limits.check_bytes(path.stat().st_size)
     csv.field_size_limit(max(csv.field_size_limit(), limits.max_line_bytes))
-    header_line, separator, header = _find_header(path, limits)
-    columns = find_columns(header)
+
+    def lines(start: int, stop: int | None = None) -> Iterator[str]:
+        return islice(text_lines(path, choices.encoding, limits.max_line_bytes), start, stop)
+
+    header_line, separator, header = _find_header(list(lines(0, _TITLE_LINES)), choices)
+    found = find_columns(header, choices)
+    columns = found.at
     rows: list[Row] = []
     places = []
     swallowed = {}
-    quoted = separator != "\t" or _quotes_whole_fields(path, header_line, len(header), limits)
-    for number, row in _rows(path, header_line, separator, quoted, limits):
+    has_quotes = separator != "\t" or _quotes_whole_fields(lines(header_line), len(header))
+    for number, row in _rows(lines(header_line), header_line, separator, has_quotes):
         if any(cell.strip() for cell in row[len(header) :]):
             raise DataError(
                 f"line {number} has {len(row)} fields and the header has {len(header)}; "
@@ -68,7 +72,7 @@ def table_rows(path: Path, limits: Limits) -> tuple[list[Row], list[str]]:
             f"a quote opens on line {start} and takes in the rows below it; "
             "put that field in quotes, and write its own quotes twice"
         )
-    return rows, places
+    return Table(found, rows, places)
 
 
 def _refuse_remarks(rows: list[Row], places: list[str]) -> None:
@@ -83,45 +87,42 @@ def _refuse_remarks(rows: list[Row], places: list[str]) -> None:
             raise DataError(f"{places[position]} holds totals or units, not an input; delete it")
 
 
-def _lines(path: Path, limits: Limits) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            while line := file.readline(limits.max_line_bytes + 1):
-                if len(line) > limits.max_line_bytes:
-                    raise LimitError(f"a line passes {limits.max_line_bytes:,} characters")
-                yield line
-        except UnicodeDecodeError:
-            raise DataError("the file is not UTF-8; save it as CSV UTF-8") from None
+def _find_header(lines: list[str], choices: TableChoices) -> tuple[int, str, list[str]]:
+    """Find the first line that names the most columns, so that a title above it is passed over.
 
-
-def _find_header(path: Path, limits: Limits) -> tuple[int, str, list[str]]:
-    """Find the first line that names the most columns, so that a title above it is passed over."""
-    best: tuple[int, str, list[str]] | None = None
-    most = (False, 0)
-    is_blank = True
-    for number, line in enumerate(islice(_lines(path, limits), _TITLE_LINES), start=1):
-        is_blank = is_blank and line.isspace()
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line.rstrip("\r\n")], delimiter=separator), [])
-            columns = find_columns(cells, quiet=True)
-            has_input = "text" in columns or "path" in columns
-            # Failing that, the ids may be the names of images.
-            if (has_input or len(columns) == 2) and (has_input, len(columns)) > most:
-                best, most = (number, separator, cells), (has_input, len(columns))
-    if best is None:
-        raise NoHeaderError("the file is empty" if is_blank else NO_COLUMN)
+    Columns that are chosen by their numbers are those of a table without a header.
+    """
+    splits = [
+        (number, separator, next(csv.reader([line.rstrip("\r\n")], delimiter=separator)))
+        for number, line in enumerate(lines, start=1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+    if not splits:
+        raise NoInputColumn("the file is empty")
+    _, separator, first = max(splits[: len(_SEPARATORS)], key=lambda split: len(split[2]))
+    numbers = [str(number) for number in range(1, len(first) + 1)]
+    chosen = set(choices.by_role().values()) - {UNWANTED}
+    if chosen and chosen <= set(numbers):
+        return 0, separator, numbers
+    best = max(splits, key=lambda split: header_likeness(split[2], choices))
+    if not any(header_likeness(best[2], choices)):
+        raise NoInputColumn(
+            f"no header line names a column of texts or images; it starts with {quoted(first)}. "
+            "Name one with --text-column or --path-column, and the labels with --label-column. "
+            "If it has no header, give their numbers, from 1"
+        )
     return best
 
 
 def _rows(
-    path: Path, header_line: int, separator: str, quoted: bool, limits: Limits
+    lines: Iterator[str], header_line: int, separator: str, has_quotes: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row that is not empty, with the line on which it starts."""
-    lines = islice(_lines(path, limits), header_line, None)
     reader = csv.reader(
         lines,
         delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )
@@ -135,9 +136,8 @@ def _rows(
         raise DataError(f"the row on line {start} has a stray or unclosed quote: {error}") from None
 
 
-def _quotes_whole_fields(path: Path, header_line: int, width: int, limits: Limits) -> bool:
+def _quotes_whole_fields(lines: Iterator[str], width: int) -> bool:
     """Spreadsheets quote the fields of a TSV; text corpora leave quotes as part of the text."""
-    lines = islice(_lines(path, limits), header_line, None)
     try:
         rows = csv.reader(lines, delimiter="\t", strict=True)
         return not any(_rows_within(row, "\t", width) for row in rows)
