@@ -96,3 +96,8 @@ def test_samples_stay_fresh_though_the_worker_holds_the_secret():
     request = ChunkRequest([GREY], [0], {"sigma": 0.5}, [3], secret=b"one")
     first, second = (run_chunk("samples", PIXELS, request).features for _ in range(2))
     assert (first != second).mean() > 0.9
+
+
+def test_keyed_draws_are_refused_without_a_secret():
+    with pytest.raises(ValueError, match="there is no secret"):
+        keyed([GREY], [range(1)], secret=b"")

@@ -15,7 +15,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, xlogy
+from scipy.special import ndtri, xlogy
 
 Votes = float | np.ndarray
 
@@ -37,7 +37,7 @@ class SequentialTest:
         """Whether these votes prove a share above `share`."""
         each = xlogy(np.expand_dims(wins, -1), 1 - _AGAINST)
         each = each + xlogy(np.expand_dims(losses, -1), _AGAINST)
-        evidence = logsumexp(each + np.log(_WEIGHTS), axis=-1)
+        evidence = np.logaddexp.reduce(each + np.log(_WEIGHTS), axis=-1)
         evidence -= xlogy(wins, share) + xlogy(losses, 1 - share)
         # M falls up to the observed share and rises after it, where it proves an upper bound.
         return (evidence >= -math.log(self.alpha)) & (wins > share * (wins + losses))
