@@ -1,7 +1,10 @@
 """Failures that a user can act on. A command prints one as a single line."""
 
+from pathlib import Path
+
 # How the warning begins for an encoder that offers F2IPerturb to no purpose.
 USELESS_RADII = "F2IPerturb's radii would be too small to use"
+_FILES_OF_A_RUN = ("summary.json", "results.csv", "report.html", "head.safetensors")
 
 
 class ReaasError(Exception):
@@ -49,3 +52,12 @@ def machine_fault(error: BaseException | None) -> BaseException | None:
         return error if error.errno else None
     is_fault = isinstance(error, ImportError) or lacks_memory(error) or error.args == (_NO_THREAD,)
     return error if is_fault else None
+
+
+def refuse_to_replace(out: Path, overwrite: bool, resume: Path | None = None) -> None:
+    """Keep a finished run's file or folder. One with a journal beside `resume` is not finished."""
+    if overwrite or (resume and Path(f"{resume}.resume").exists()):
+        return
+    for path in [out / name for name in _FILES_OF_A_RUN] if out.is_dir() else [out]:
+        if path.exists():
+            raise ReaasError(f"{path} exists; choose another --out, or add --overwrite")

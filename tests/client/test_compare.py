@@ -100,13 +100,23 @@ def test_what_cannot_be_compared_or_would_be_overwritten_is_refused(tmp_path):
     text = shutil.copytree(RELEASED / "text", tmp_path / "text")
     for folder, out, radius, message in [
         (RELEASED / "interrupted", "page.html", None, "a finished run"),
-        (text, "text/report.html", None, "own report"),
+        (text, "text/report.html", None, "add --overwrite"),
         (text, "text/summary.json", None, "ends in .html"),
         (text, "page.html", "0.5", "whole number"),
         (text, "page.html", "-1", "positive"),
     ]:
         with pytest.raises(ReaasError, match=message):
             compare([folder], tmp_path / out, radius)
+
+
+def test_another_runs_report_is_replaced_only_if_asked(tmp_path):
+    report = tmp_path / "report.html"
+    report.write_text("<title>Certified robustness on pets</title>")
+    with pytest.raises(ReaasError, match="add --overwrite"):
+        compare([RELEASED / "image"], report)
+    assert "pets" in report.read_text()
+    assert "Comparison of 1 run" in page_of([RELEASED / "image"], report, overwrite=True)
+    assert "Comparison of 2 runs" in page_of([RELEASED / "image", RELEASED / "text"], report)
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 1), (1, 1), (3, 7), (447, 500)])

@@ -25,7 +25,8 @@ pytestmark = embedded_only
 def client(service, monkeypatch, tmp_path):
     client = sdk_of(service, "alice")
     client.progress = type(client.progress)(shown=True)
-    monkeypatch.setattr(cli.classifiers, "connect", lambda: client)
+    for module in (cli.classifiers, cli.jobs, cli.verify):
+        monkeypatch.setattr(module, "connect", lambda: client)
     monkeypatch.chdir(tmp_path)
     return client
 
@@ -66,6 +67,45 @@ def test_a_head_is_added_listed_used_and_deleted(service, client, tmp_path):
     for name in ("pets", ".."):
         with pytest.raises(ReaasError, match="there is no classifier"):
             run("classifiers", "delete", name)
+
+
+@pytest.mark.parametrize(
+    ("command", "written"),
+    [
+        ("features new.npz --out f.npz", "f.npz"),
+        ("predict new.npz --classifier pets --out o", "o/results.csv"),
+        ("verify new.npz --no-attack --negatives 1 --out o", "o/results.csv"),
+    ],
+)
+def test_a_finished_run_is_replaced_only_if_asked_and_an_unfinished_one_resumes(
+    service, client, alice, tmp_path, monkeypatch, command, written
+):
+    def interrupt(job):
+        job.wait()
+        raise ReaasError("interrupted")
+
+    host(alice, "pets", head_file(service))
+    write_npz(tmp_path / "new.npz", images=random_images(2))
+    run(*command.split())
+    price = quota(alice)["used"]
+    (tmp_path / written).write_text("finished")
+    with pytest.raises(ReaasError, match="add --overwrite"):
+        run(*command.split())
+    assert ((tmp_path / written).read_text(), quota(alice)["used"]) == ("finished", price)
+    with monkeypatch.context() as patch, pytest.raises(ReaasError, match="interrupted"):
+        patch.setattr(reaas.Job, "results", interrupt)
+        run(*command.split(), "--overwrite")
+    run(*command.split())
+    assert (tmp_path / written).read_bytes() != b"finished" and quota(alice)["used"] == 2 * price
+
+
+def test_a_download_replaces_a_file_only_if_asked(client, tmp_path):
+    command = "jobs", "download", client.submit_features(random_images(1)).id, "--out", "f.csv"
+    (tmp_path / "f.csv").write_text("mine")
+    with pytest.raises(ReaasError, match="add --overwrite"):
+        run(*command)
+    run(*command, "--overwrite")
+    assert (tmp_path / "f.csv").read_text().startswith("id,")
 
 
 def test_a_bad_name_to_publish_under_is_refused_before_anything_is_spent(client, alice):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from reaas.cli.common import AsJson, connect, parse_radius
+from reaas.cli.common import AsJson, Overwrite, connect, parse_radius
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing, print_table
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, refuse_to_replace
 from reaas.progress import Progress, printable
 from reaas.report.radius_text import ceiled, floored
 
@@ -70,6 +70,7 @@ def predict(
     ] = None,
     max_draws: Annotated[int | None, Option(metavar="N", help="For noise: per image.")] = None,
     method: Annotated[str | None, Option(help="Of F2IPerturb; see `reaas encoders`.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Get a label, a radius and a signed certificate for every input, from a hosted classifier."""
     from reaas.data import open_dataset
@@ -78,9 +79,11 @@ def predict(
     needed = None if radius is None else parse_radius("--radius", radius)
     if out and (out / RESULTS_FILE).exists() and not (out / CERTIFICATES_FILE).exists():
         raise ReaasError(f"{out} holds the {RESULTS_FILE} of another command; choose another --out")
+    resume = out and out / "predict"
+    if out:
+        refuse_to_replace(out, overwrite, resume)
     client = connect()
     dataset = open_dataset(data, progress=client.progress)
-    resume = out and out / "predict"
     with warnings.catch_warnings(action="ignore"):  # the failures are named below
         found = client.predict(
             classifier, dataset, radius=needed, max_draws=max_draws, method=method, resume=resume

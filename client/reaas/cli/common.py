@@ -14,6 +14,7 @@ EncoderName = Annotated[
     str | None, typer.Option("--encoder", help="A name or a digest; else the service's default.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")]
 
 
 def connect() -> "Client":

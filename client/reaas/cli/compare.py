@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from reaas.cli.common import parse_radius
+from reaas.cli.common import Overwrite, parse_radius
 from reaas.cli.tables import print_table
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, refuse_to_replace
 from reaas.report.radius_text import floored_places, radius_name
 
 if TYPE_CHECKING:
     from reaas.comparison.groups import RunGroup
+
+_TITLE = b"<title>Comparison of "
 
 
 def compare(
@@ -23,6 +25,7 @@ def compare(
     radius: Annotated[
         str | None, Option(metavar="R", help="Rank them here; else at the least that they asked.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Put finished runs side by side. Needs no service, and spends nothing."""
     lead = None if radius is None else parse_radius("--radius", radius)
@@ -30,8 +33,9 @@ def compare(
         raise ReaasError(f"--radius must be a positive number, not {radius}")
     if out.suffix.lower() not in (".html", ".htm"):
         raise ReaasError(f"--out must be a file that ends in .html, not {out}")
-    if any(out.resolve() == (folder / "report.html").resolve() for folder in folders):
-        raise ReaasError(f"{out} is a run's own report; give --out another name")
+    # An earlier comparison cost nothing, and can be made again.
+    if out.is_file() and _TITLE not in out.read_bytes():
+        refuse_to_replace(out, overwrite)
     from reaas.comparison.groups import group_runs, write_comparison
     from reaas.comparison.runs import open_runs
 

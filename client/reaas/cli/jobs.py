@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from reaas.cli.common import AsJson, EncoderName, connect
+from reaas.cli.common import AsJson, EncoderName, Overwrite, connect
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, refuse_to_replace
 
 app = Typer(help="List, show, cancel and download jobs.", no_args_is_help=True)
 
@@ -64,11 +64,13 @@ def cancel(ids: JobIds) -> None:
 def download(
     ids: JobIds,
     out: Annotated[Path, Option(metavar="FILE", help="An .npz, a .csv or a .jsonl file.")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Wait for a job and save its results. Several jobs are joined in the order given."""
     from reaas.sdk.results import check_results_path
 
     check_results_path(out)
+    refuse_to_replace(out, overwrite)
     client = connect()
     save_results(client.job(*ids).results(), out, client.progress)
 
@@ -84,6 +86,7 @@ def features(
     no_wait: Annotated[
         bool, Option("--no-wait", help="Print the job's id, for `reaas jobs download`, and return.")
     ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fetch the encoder's features of every input."""
     from reaas.data import open_dataset
@@ -92,6 +95,7 @@ def features(
 
     if out is not None:
         check_results_path(out)
+        refuse_to_replace(out, overwrite, resume=out)
     elif not no_wait:
         raise ReaasError("give a file for the features with --out, or use --no-wait")
     client = connect()

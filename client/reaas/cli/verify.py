@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from reaas.cli.common import connect
+from reaas.cli.common import Overwrite, connect
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_table
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, refuse_to_replace
 from reaas.report.radius_text import ceiled, floored
 
 _proven = partial(floored, figures=4)
@@ -66,6 +66,7 @@ def verify(
     attack: Annotated[
         bool, Option(help="Attack each radius too. With lipschitz, that is nearly all of the time.")
     ] = True,
+    overwrite: Overwrite = False,
 ) -> None:
     """Measure an encoder's robustness without labels (RVCL), and write a report."""
     from reaas.data import open_dataset
@@ -76,6 +77,7 @@ def verify(
     options = AuditOptions(
         _epsilon(epsilon), verifier, _negatives(negatives), _seconds(seconds), seed, attack, resize
     )
+    refuse_to_replace(out, overwrite, resume=out / "verify")
     client = connect()
     opened = partial(open_dataset, progress=client.progress)
     dataset = resized(opened(data, split="test").first(limit), resize)
