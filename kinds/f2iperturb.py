@@ -69,6 +69,7 @@ class F2IPerturbKind(JobKind[F2IPerturbRequest]):
         return {
             **dict.fromkeys(("classifier_digest", "label")),
             "feature_radius": argument,
+            "precision": "float32",  # that of features; only draws and views may have another
             "threat": "synonyms" if "words" in values else "l2",
             **{name: values[name] for name in signed if name in values},
         }

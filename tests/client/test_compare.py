@@ -98,6 +98,7 @@ def test_a_folder_that_was_changed_is_refused(tmp_path, name, change, message):
 
 def test_what_cannot_be_compared_or_would_be_overwritten_is_refused(tmp_path):
     text = shutil.copytree(RELEASED / "text", tmp_path / "text")
+    (text / "report.html").write_text("its own")
     for folder, out, radius, message in [
         (RELEASED / "interrupted", "page.html", None, "a finished run"),
         (text, "text/report.html", None, "add --overwrite"),

@@ -10,14 +10,18 @@ import jwt
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from joserfc import jws
+from joserfc.jwk import OKPKey
 
 import reaas
 from reaas.data import open_dataset
 from reaas.errors import ReaasError
 from reaas.sdk.checking import check_folder
+from reaas.sdk.packing import inline
+from reaas.sdk.predictions import Predictions, rows_reference
 from reaas.sdk.signatures import PublicKeys
 from tests.client.files import encoded
-from tests.hosted.heads import head_file, host, sdk_of
+from tests.hosted.heads import head_file, host, predict, sdk_of
 from tests.service.stepped import SteppedService
 from tests.support.stack import Stack
 from tests.support.tiny import random_images
@@ -38,6 +42,7 @@ def run(tiny, tmp_path_factory):
     client, data = sdk_of(service, "alice"), {"images": INPUTS, "ids": IDS}
     yield SimpleNamespace(
         client=client,
+        service=service,
         keys=client.signing_keys(),
         small=client.predict("pets", data),
         split=client.predict("pets", data, resume=stack.home / "journal"),
@@ -177,10 +182,76 @@ def test_the_best_of_two_runs_or_a_radius_without_a_head_does_not_pass(run, faul
     def borrow(token):
         return lambda rows, lines: lines[1].update(certificate=token)
 
-    assert "missing" in faults(borrow(run.small[1].certificate))[0]
+    assert "its reference is not that of row 1" in faults(borrow(run.small[1].certificate))[0]
     data = {"images": INPUTS[1:2], "ids": IDS[1:2]}
     [bare] = run.client.submit_f2iperturb(data, [9], sign=True).results().values
     assert "not that of a prediction" in faults(borrow(bare["certificate"]))[0]
+
+
+def by_hand(run, *jobs, **fields):
+    """The answers to plain requests, joined. Each job maps its ids to the numbers of images."""
+    ids, values = [], []
+    for job in jobs:
+        inputs = [{"id": name, **inline(IMAGES[number])} for name, number in job.items()]
+        _, rows = predict(run.service, run.service.http("alice"), "pets", inputs=inputs, **fields)
+        ids, values = [*ids, *job], values + rows
+    return Predictions(ids, values)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "reference", "fault"),
+    [
+        (
+            [{"a": 0}, {"a": 1}],
+            rows_reference("aa", "n"),
+            "row 2 ('a'): it repeats the id of row 1",
+        ),
+        ([{"a": 0, "b": 0}], None, "row 2 ('b'): it repeats the input of row 1"),
+        ([{"a": 0}, {"b": 1}], None, "2 jobs that no signed run ties together"),
+        ([{"a": 0}, {"b": 1}], "case 7", "2 jobs that no signed run ties together"),
+        ([{"a": 0}, {"b": 1}], rows_reference("ab", None), "2 jobs that no signed run ties"),
+        ([{"a": 0}], rows_reference("ab", "n"), "these are not the 2 that were sent"),
+    ],
+)
+def test_rows_picked_from_plain_requests_do_not_pass(run, faults, jobs, reference, fault):
+    [found] = faults(found=by_hand(run, *jobs, reference=reference), inputs=None)
+    assert fault in found
+
+
+def test_the_jobs_of_a_run_must_ask_for_one_radius(run, faults):
+    reference = rows_reference("ab", "n")
+    first = by_hand(run, {"a": 0}, reference=reference, radius=0.1)
+    second = by_hand(run, {"b": 1}, reference=reference, radius=0.2)
+    [fault] = faults(found=Predictions(["a", "b"], first.values + second.values), inputs=None)
+    assert fault == "row 2 ('b'): its requested_radius is not that of row 1"
+
+
+def test_one_plain_job_passes_but_not_as_a_whole_run(run, tmp_path):
+    for found, is_a_run in ((by_hand(run, {"a": 0, "b": 1}), False), (run.split, True)):
+        found.save_folder(tmp_path, run.keys)
+        checked = check_folder(tmp_path, PublicKeys(run.keys))
+        assert (checked.faults, checked.is_a_run) == ([], is_a_run)
+
+
+def test_a_job_of_a_second_run_on_the_same_rows_does_not_pass(run, faults, tmp_path):
+    again = run.client.predict("pets", {"images": INPUTS, "ids": IDS}, resume=tmp_path / "again")
+    values = [*run.split.values[:3], again.values[3], *run.split.values[4:]]
+    [fault] = faults(found=Predictions(IDS, values))
+    assert fault == "row 4 ('d'): its reference is not that of row 1"
+
+
+def test_either_name_of_the_algorithm_verifies_among_keys_of_other_kinds():
+    key = OKPKey.generate_key("Ed25519", {"kid": "ours", "alg": "Ed25519"})
+    others = [{"kty": "RSA", "kid": "r"}, {"kty": "OKP", "crv": "Ed25519", "x": "short"}, 7]
+    keys = {"keys": [*others, key.as_dict(private=False)]}
+
+    def signed(claims):
+        header = {"alg": "Ed25519", "kid": "ours"}
+        return jws.serialize_compact(header, json.dumps(claims), key, ["Ed25519"])
+
+    assert reaas.verify_certificate(signed({"input_sha256": "0"}), keys) == {"input_sha256": "0"}
+    with pytest.raises(ReaasError, match="newer format"):
+        reaas.verify_certificate(signed({"input_sha256": "0", "version": 2}), keys)
 
 
 def test_an_input_that_failed_is_named_and_its_folder_does_not_pass(run, faults):

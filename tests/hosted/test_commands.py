@@ -11,6 +11,7 @@ import reaas
 from db.catalog.signing import revoke_key
 from reaas import cli, verify_certificate
 from reaas.errors import USELESS_RADII, ReaasError
+from reaas.report.radius_text import floored
 from service.commands import signing
 from tests.client.files import write_npz
 from tests.hosted.conftest import embedded_only
@@ -57,8 +58,16 @@ def test_a_head_is_added_listed_used_and_deleted(service, client, tmp_path):
     shown = [line.split() for line in printed.stdout.splitlines()[1:]]
     assert all(0.999 * it < float(row[2]) <= it for it, row in zip(radii, shown, strict=True))
     assert [row[3] == "yes" for row in shown] == (radii > needed).tolist()
-    checked = run("check", "o", "--keys", "o/jwks.json")
-    assert "not checked" in checked.stdout and "came with the results" in checked.stderr
+    (tmp_path / "provider.json").write_text(json.dumps(client.signing_keys()))
+    checked = " ".join(run("check", "o", "--keys", "o/../provider.json").stdout.split())
+    assert "none missing" in checked and "not checked" in checked and "size 8 x 8 x 3" in checked
+    assert f"Requested radius {needed}" in checked and "No change to an image's pixels" in checked
+    assert f"every value by {floored(255 * needed / 192**0.5)} of its 255 levels" in checked
+    (tmp_path / "outside.json").symlink_to("o/jwks.json")
+    (tmp_path / "o" / "inside.json").symlink_to("../provider.json")
+    for keys in ("o/jwks.json", "outside.json", "o/inside.json"):
+        with pytest.raises(ReaasError, match="came with the results"):
+            run("check", "o", "--keys", keys)
 
     (tmp_path / "results.csv").write_text("of certify")
     with pytest.raises(ReaasError, match="another command"):
@@ -97,6 +106,13 @@ def test_a_finished_run_is_replaced_only_if_asked_and_an_unfinished_one_resumes(
         run(*command.split(), "--overwrite")
     run(*command.split())
     assert (tmp_path / written).read_bytes() != b"finished" and quota(alice)["used"] == 2 * price
+
+
+def test_predict_says_at_once_that_a_repeated_input_will_not_pass(service, client, alice, tmp_path):
+    host(alice, "pets", head_file(service))
+    write_npz(tmp_path / "new.npz", images=random_images(1).repeat(2, axis=0))
+    said = run("predict", "new.npz", "--classifier", "pets", "--out", "o").stderr
+    assert "will refuse this folder, for row 2 ('1'): it repeats the input of row 1" in said
 
 
 def test_a_download_replaces_a_file_only_if_asked(client, tmp_path):

@@ -59,7 +59,7 @@ def test_another_library_verifies_a_certificate_from_the_published_keys_alone(se
         **{"kind": "predictions", "job": done["id"], "index": 1, "count": 2, "input_id": "photo"},
         **{"encoder": "tiny", "encoder_digest": served(service).digest, "reference": "case 7"},
         **{"certifier": "margin", "threat": "l2", "draws": 0},
-        **{"version": 1, "width": 8, "height": 8, "channels": 3},
+        **{"version": 1, "width": 8, "height": 8, "channels": 3, "precision": "float32"},
         "input_sha256": hashlib.sha256(b64decode(image["image"])).hexdigest(),
         "classifier_digest": hashlib.sha256(content).hexdigest(),
     }
@@ -110,6 +110,7 @@ def test_f2iperturb_signs_only_when_asked(service, alice, words):
     assert (claims["feature_radius"], claims["radius"]) == (0.5, row["radius"])
     assert (claims["kind"], claims["label"], claims["threat"]) == ("f2iperturb", None, "l2")
     assert [claims[name] for name in ("version", "width", "height", "channels")] == [1, 8, 8, 3]
+    assert claims["precision"] == "float32"
     assert "certificate" not in skipped and arrays(alice, signed)["certificate"][1]
     claims = claims_of(results(alice, of_text)[0]["certificate"], published_keys(service))
     assert claims["input_sha256"] == hashlib.sha256("a naïve film".encode()).hexdigest()

@@ -1,11 +1,14 @@
 """`reaas classifiers`, `predict` and `check`. None of them loads torch."""
 
 import json
+import math
 import sys
 import warnings
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -13,7 +16,7 @@ from reaas.cli.common import AsJson, Overwrite, connect, parse_radius
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing, print_table
 from reaas.errors import ReaasError, refuse_to_replace
-from reaas.progress import Progress, printable
+from reaas.progress import printable
 from reaas.report.radius_text import ceiled, floored
 
 app = Typer(help="Host heads on the service, for `reaas predict`.", no_args_is_help=True)
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from reaas.sdk.predictions import Prediction
 
 _ROWS_BESIDE_A_FILE, _FAULTS_SHOWN = 100, 20
+_LINE_WIDTH = 88
 
 
 @app.command()
@@ -74,7 +78,9 @@ def predict(
 ) -> None:
     """Get a label, a radius and a signed certificate for every input, from a hosted classifier."""
     from reaas.data import open_dataset
+    from reaas.sdk.checking import check_folder
     from reaas.sdk.predictions import CERTIFICATES_FILE, RESULTS_FILE
+    from reaas.sdk.signatures import PublicKeys
 
     needed = None if radius is None else parse_radius("--radius", radius)
     if out and (out / RESULTS_FILE).exists() and not (out / CERTIFICATES_FILE).exists():
@@ -89,7 +95,9 @@ def predict(
             classifier, dataset, radius=needed, max_draws=max_draws, method=method, resume=resume
         )
     if out:
-        found.save_folder(out, client.signing_keys())
+        found.save_folder(out, keys := client.signing_keys())
+        for fault in check_folder(out, PublicKeys(keys)).faults[:1]:
+            client.progress.say(f"Warning: `reaas check` will refuse this folder, for {fault}")
     shown = [found[i] for i in range(len(found))[: _ROWS_BESIDE_A_FILE if out else None]]
     names = ["id", "label", "radius", *([f"holds at {radius}"] if needed else [])]
     print_listing(names, (_row(answer, needed) for answer in shown))
@@ -112,8 +120,8 @@ def check(
     from reaas.data import open_dataset
     from reaas.sdk.checking import check_folder, read_keys
 
-    progress = Progress(shown=True)
-    found = check_folder(folder, read_keys(keys), None if inputs is None else open_dataset(inputs))
+    trusted = read_keys(keys, folder)
+    found = check_folder(folder, trusted, None if inputs is None else open_dataset(inputs))
     if found.faults:
         for fault in found.faults[:_FAULTS_SHOWN]:
             print(printable(fault), file=sys.stderr)
@@ -122,21 +130,38 @@ def check(
     claims = list(found.claims.values())
     signed = datetime.fromtimestamp(max(row["iat"] for row in claims), UTC)
     chance = max(row["failure_probability"] for row in claims)
+    whole = "none missing" if found.is_a_run else "all of one job; other jobs may be left out"
     print_table(
         [
-            ("Rows", f"{len(claims):,}, all signed, in their order, and none missing"),
+            ("Rows", f"{len(claims):,}, all signed, in their order, and {whole}"),
             ("Inputs", "not checked: add --inputs" if inputs is None else "all are as signed"),
             ("Classifier", claims[0]["classifier_digest"]),
             ("Encoder", f"{claims[0]['encoder_digest']} ({claims[0]['encoder']})"),
+            *_setting_rows(claims),
             ("Signed", f"{signed:%Y-%m-%d %H:%M} UTC"),
             ("Chance of failure", f"at most {ceiled(chance)} per radius" if chance else "none"),
         ]
     )
-    if keys.resolve().is_relative_to(folder.resolve()):
-        progress.say(
-            "Warning: these keys came with the results, so whoever made the folder could have made "
-            "both. Get jwks.json from the provider yourself."
-        )
+    print(f"\n{fill(_promise(claims), _LINE_WIDTH)}")
+
+
+def _setting_rows(claims: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """What the radii depend on, as far as it is signed."""
+    yield "Threat", claims[0]["threat"]
+    shapes = {(row["width"], row["height"], row["channels"]) for row in claims if "width" in row}
+    if by_size := ["{} x {} x {}".format(*shape) for shape in sorted(shapes, key=math.prod)]:
+        yield "Image size", by_size[0] if len(by_size) == 1 else f"{by_size[0]} to {by_size[-1]}"
+    for name in ("requested_radius", "sigma", "precision", "tokeniser"):
+        if name in claims[-1]:
+            yield name.replace("_", " ").capitalize(), str(claims[-1][name])
+
+
+def _promise(claims: list[dict[str, Any]]) -> str:
+    from reaas.certification.threats import THREATS
+
+    if (threat := THREATS.get(claims[0]["threat"])) is None:
+        raise ReaasError("this release cannot say what that threat means; upgrade the client")
+    return f"{threat.in_words(claims)} That makes a label stable. It does not make it right."
 
 
 def _row(prediction: "Prediction", needed: float | None) -> list[object]:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,6 +27,9 @@ from reaas.sdk.signatures import PublicKeys
 Claims = dict[str, Any]
 # What the rows of one run have in common.
 _OF_THE_RUN = ("classifier_digest", "encoder_digest", "reference")
+# So do these, where they are signed. Else each row could be the best of several requests.
+_SINCE_VERSION_1 = ("requested_radius", "precision")
+_RUN = re.compile(rf"{ROWS_PREFIX}(?P<count>[0-9]+):[0-9a-f]{{64}}(:(?P<nonce>.+))?")
 
 
 @dataclass
@@ -34,8 +39,20 @@ class Findings:
     claims: dict[int, Claims] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
+    @property
+    def is_a_run(self) -> bool:
+        """Whether the list of rows is signed. If not, they are one job, perhaps of many."""
+        return _run_of(self.claims) is not None
 
-def read_keys(path: Path) -> PublicKeys:
+
+def read_keys(path: Path, folder: Path) -> PublicKeys:
+    """The keys to check `folder` with. Neither they nor a link to them may lie inside it."""
+    holders = [*Path(os.path.normpath(path.absolute())).parents, *path.resolve().parents]
+    if folder.resolve() in map(Path.resolve, holders):
+        raise ReaasError(
+            f"{path} came with the results, so whoever made the folder could have made both; "
+            "get /.well-known/jwks.json from the provider yourself, and keep it elsewhere"
+        )
     try:
         return PublicKeys(json.loads(path.read_bytes()))
     except (RecursionError, ValueError):
@@ -55,7 +72,9 @@ def check_folder(folder: Path, keys: PublicKeys, inputs: Dataset | None = None) 
     # A row with a fault of its own would otherwise be reported again, as missing.
     is_whole = not found.faults
     if is_whole:
-        found.faults += list(_set_faults(found.claims)) or _reference_faults(found.claims)
+        found.faults += [*_set_faults(found.claims), *_repeats(found.claims)]
+    if not found.faults:
+        found.faults += _run_faults(found.claims)
     if inputs is not None:
         found.faults += _input_faults(found.claims, inputs, is_whole)
     return found
@@ -90,10 +109,13 @@ def _agrees(cell: str, signed: str | float | None) -> bool:
 def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
     """Each job's rows must all be there, once and in their order."""
     jobs: dict[str, list[int]] = defaultdict(list)
+    firsts: dict[str, int] = {}
     for number, claims in signed.items():
         jobs[claims["job"]].append(number)
-        if other := [name for name in _OF_THE_RUN if claims.get(name) != signed[1].get(name)]:
-            yield f"{_named(number, claims['input_id'])}: its {other[0]} is not that of row 1"
+        for name in _OF_THE_RUN + (_SINCE_VERSION_1 if "version" in claims else ()):
+            if claims.get(name) != signed[first := firsts.setdefault(name, number)].get(name):
+                yield f"{_named(number, claims['input_id'])}: its {name} is not that of row {first}"
+                break
     for job, numbers in jobs.items():
         present, count = (
             {signed[number]["index"] for number in numbers},
@@ -113,15 +135,33 @@ def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
                 yield f"{row}: a row is missing after it; {job} had {count:,} inputs"
 
 
-def _reference_faults(signed: dict[int, Claims]) -> list[str]:
-    """Data may have been split over jobs. Only this shows a whole job left out, or moved."""
-    reference = signed[1].get("reference") or ""
+def _repeats(signed: dict[int, Claims]) -> Iterator[str]:
+    """A row that is there twice counts twice, and may be the better of two tries."""
+    firsts: dict[tuple[str, str], int] = {}
+    for number, claims in signed.items():
+        for name, noun in (("input_id", "id"), ("input_sha256", "input")):
+            if (first := firsts.setdefault((name, claims[name]), number)) != number:
+                row = _named(number, claims["input_id"])
+                yield f"{row}: it repeats the {noun} of row {first:,}"
+                break
+
+
+def _run_of(signed: dict[int, Claims]) -> re.Match[str] | None:
+    return _RUN.fullmatch(signed[1].get("reference") or "")
+
+
+def _run_faults(signed: dict[int, Claims]) -> Iterator[str]:
+    """Data may have been split over jobs. Only a run shows a whole job left out, or moved."""
+    run, rows = _run_of(signed), f"rows 1 to {len(signed):,}"
     ids = [claims["input_id"] for claims in signed.values()]
-    if not reference.startswith(ROWS_PREFIX) or reference == rows_reference(ids):
-        return []
-    sent = reference.removeprefix(ROWS_PREFIX).partition(":")[0]
-    cause = "in another order" if sent == str(len(ids)) else f"not the {sent} that were sent"
-    return [f"rows 1 to {len(ids):,}: these are {cause}"]
+    if run and run[0] != rows_reference(ids, run["nonce"]):
+        is_moved = run["count"] == str(len(ids))
+        cause = "in another order" if is_moved else f"not the {run['count']} that were sent"
+        yield f"{rows}: these are {cause}"
+    # Runs have had a nonce for as long as certificates have had a version.
+    is_tied = run and (run["nonce"] or any("version" not in claims for claims in signed.values()))
+    if (jobs := len({claims["job"] for claims in signed.values()})) > 1 and not is_tied:
+        yield f"{rows}: they come from {jobs:,} jobs that no signed run ties together"
 
 
 def _input_faults(signed: dict[int, Claims], inputs: Dataset, is_whole: bool) -> Iterator[str]:

@@ -348,7 +348,8 @@ class Client:
         if radius is not None and not 0 < radius < float("inf"):
             raise ReaasError(f"the radius must be a positive number, not {radius}")
         fields |= {"radius": radius and float(radius), "max_draws": max_draws and int(max_draws)}
-        fields |= {"classifier": name, "reference": rows_reference(dataset.ids)}
+        fields["classifier"] = name
+        fields["reference"] = rows_reference(dataset.ids, session.journal.nonce)
         if waits and (job := session.submit_if_small("predictions", dataset, None, **fields)):
             return job
         found = self.classifier(name)

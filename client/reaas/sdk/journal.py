@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reaas.errors import ReaasError
 
-_VERSION = 1
+_VERSION = 2
 
 
 def fingerprint(*parts: object) -> str:
@@ -24,12 +24,19 @@ class Journal:
         self.entries: dict[str, str] = {}
         # Part of every idempotency key: a run shares its jobs with its own retries, and no other.
         self.run = secrets.token_hex(16)
+        self.version = _VERSION  # a run of version 1 began with its names sent, and no nonce
         if folder is not None and (folder / "journal.json").exists():
             try:
                 saved = json.loads((folder / "journal.json").read_bytes())
                 self.run, self.entries = saved["run"], saved["entries"]
+                self.version = saved["version"]
             except (ValueError, KeyError, TypeError):
                 raise ReaasError(f"{folder} is damaged; remove it to start afresh") from None
+
+    @property
+    def nonce(self) -> str | None:
+        """Tells this run from every other, and nothing of its secret."""
+        return None if self.version == 1 else fingerprint(self.run, "nonce")
 
     def record(self, key: str, value: str) -> None:
         self.entries[key] = value
@@ -49,7 +56,7 @@ class Journal:
         if self.folder is not None:
             self.folder.mkdir(parents=True, exist_ok=True)
             draft = self.folder / "journal.draft"
-            contents = {"version": _VERSION, "run": self.run, "entries": self.entries}
+            contents = {"version": self.version, "run": self.run, "entries": self.entries}
             draft.write_text(json.dumps(contents))
             draft.replace(self.folder / "journal.json")
 

@@ -75,6 +75,7 @@ class Predictions(Results):
         }
 
 
-def rows_reference(ids: Sequence[str]) -> str:
-    """Signed into every certificate of a call, so that its rows and their order can be checked."""
-    return f"{ROWS_PREFIX}{len(ids)}:{hashlib.sha256(json.dumps([*ids]).encode()).hexdigest()}"
+def rows_reference(ids: Sequence[str], nonce: str | None) -> str:
+    """Signed into every certificate of a run: its rows in their order, and which run it was."""
+    rows = f"{ROWS_PREFIX}{len(ids)}:{hashlib.sha256(json.dumps([*ids]).encode()).hexdigest()}"
+    return f"{rows}:{nonce}" if nonce else rows
