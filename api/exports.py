@@ -113,11 +113,10 @@ class _Table:
         self._errors: dict[int, str] = {}
 
     def gather(self, part: ResultPart) -> ResultPart:
-        numbered = dict(enumerate(part.entries, part.start))
-        self._indices += numbered
-        self._errors |= {
-            index: entry["error"] for index, entry in numbered.items() if "error" in entry
-        }
+        for index, entry in enumerate(part.entries, part.start):
+            self._indices.append(index)
+            if "error" in entry:
+                self._errors[index] = entry["error"]
         for name, values in self._values.items():
             cells = self._cells(name, part)
             if name in self._widths:

@@ -41,9 +41,8 @@ class Proof:
         if all(1e-40 < product < 1e40 for product in self.products):
             return self
         fresh = Proof.from_norms(graph)
-        return (
-            self if all(1e-40 < product < 1e40 for product in fresh.products if product) else fresh
-        )
+        is_extreme = not all(1e-40 < product < 1e40 for product in fresh.products if product)
+        return fresh if is_extreme else self
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,8 +105,6 @@ def _costs(encoder: ImageEncoder, seconds: dict[str, float]) -> dict[str, float]
     found["f2iperturb/attack"] = costs.attack_seconds(encoder)
     found["features"] = found["verifications/lipschitz"] = forward
     if "crown" in seconds and (bound := costs.bound_seconds(encoder)):
-        found |= {
-            f"verifications/{verifier}": bound
-            for verifier in ("crown", "alpha-crown", "beta-crown")
-        }
+        for verifier in ("crown", "alpha-crown", "beta-crown"):
+            found[f"verifications/{verifier}"] = bound
     return found

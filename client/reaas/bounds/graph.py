@@ -65,11 +65,13 @@ class Graph:
 
     def after(self, layers: Sequence[Layer], input_shape: Shape | None = None) -> "Graph":
         """This graph with a chain of layers ahead of it."""
-        ahead = Graph.chain(input_shape or self.input_shape, layers)
-        moved = (
-            Node(layer, tuple(i + len(layers) for i in inputs)) for layer, inputs in self.nodes
-        )
-        return Graph(ahead.input_shape, (*ahead.nodes, *moved))
+        return Graph.chain(input_shape or self.input_shape, layers).followed_by(self)
+
+    def followed_by(self, other: "Graph") -> "Graph":
+        """One graph, in which `other` reads this one's output."""
+        shift = self.output
+        moved = (Node(layer, tuple(i + shift for i in inputs)) for layer, inputs in other.nodes)
+        return Graph(self.input_shape, (*self.nodes, *moved))
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Graph":
         def moved(node: Node) -> Node:

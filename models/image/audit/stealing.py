@@ -99,9 +99,8 @@ def buy(encoder: ImageEncoder, images: Images, method: str | None, seed: int) ->
     if method:
         radii = f2iperturb(Queries(encoder, pixels, feature_radii), method).radii
     answers = (encoder.features(pixels), feature_radii, radii)
-    return Purchase(
-        images, *(torch.tensor(answer).float().to(encoder.device) for answer in answers)
-    )
+    tensors = (torch.tensor(answer).float().to(encoder.device) for answer in answers)
+    return Purchase(images, *tensors)
 
 
 class CopyTrainer(Trainer):
@@ -151,9 +150,6 @@ class CopyTrainer(Trainer):
 
     def encoder(self, device: str) -> ImageEncoder:
         """The copy, in the units of the served features."""
-        graph = self.network.graph()
         back = Scale(torch.full_like(self.centre, self.unit), self.centre)
-        layers = [*(layer for layer, _ in graph.nodes), back]
-        return ImageEncoder(
-            Graph.chain(graph.input_shape, layers), [MEAN], device=torch.device(device)
-        )
+        graph = self.network.graph().followed_by(Graph.chain(self.centre.shape, [back]))
+        return ImageEncoder(graph, [MEAN], device=torch.device(device))

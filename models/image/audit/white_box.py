@@ -35,9 +35,7 @@ def paper_head(encoder: ImageEncoder, data: Stacks) -> Head:
 
 def joined(encoder: ImageEncoder, head: Graph) -> ImageEncoder:
     """An encoder whose features are the head's logits."""
-    shift = encoder.graph.output
-    moved = (Node(layer, tuple(i + shift for i in inputs)) for layer, inputs in head.nodes)
-    graph = Graph(encoder.graph.input_shape, (*encoder.graph.nodes, *moved))
+    graph = encoder.graph.followed_by(head)
     return ImageEncoder(graph, encoder.mean, encoder.std, device=encoder.device)
 
 

@@ -100,9 +100,8 @@ class _Trials:
         return self._estimate(_relax(chosen, radii, torch.float32, assumed=assumed), which)
 
     def _estimate(self, crown: Crown, which: np.ndarray) -> np.ndarray:
-        rise, fall = (
-            crown.moves(crown.graph.output, sign * self.sample[which]) for sign in (1, -1)
-        )
+        output, sample = crown.graph.output, self.sample[which]
+        rise, fall = crown.moves(output, sample), crown.moves(output, -sample)
         distances = torch.maximum(rise, fall).norm(dim=1) * self.scales[which]
         return distances.cpu().numpy() / self.budgets[which]
 

@@ -59,9 +59,8 @@ def global_constant(encoder: ImageEncoder) -> float:
         graph = encoder.lowered(dtype).graph
         half = torch.full((1,), 0.5, dtype=dtype, device=encoder.device)
         halves = {value: half.expand(1, *graph.shapes[value]) for value in relus}
-        return SmallGain(
-            graph, {value: Slopes(middle, middle) for value, middle in halves.items()}, half
-        )
+        slopes = {value: Slopes(middle, middle) for value, middle in halves.items()}
+        return SmallGain(graph, slopes, half)
 
     relus = encoder.lowered(torch.float64).origins
     multipliers = Tuner(encoder).tune(test(torch.float32), _GLOBAL_STEPS)

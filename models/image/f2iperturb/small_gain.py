@@ -179,9 +179,8 @@ def eigenvalue_bounds(gram: Gram, starts: Tensor) -> np.ndarray:
         alphas.append(alpha)
         betas.append(beta)
         if step % _CHECK_EVERY == 0:
-            diagonals, besides = (
-                torch.cat(steps, dim=1).cpu().numpy() for steps in (alphas, betas)
-            )
+            diagonals = torch.cat(alphas, dim=1).cpu().numpy()
+            besides = torch.cat(betas, dim=1).cpu().numpy()
             running = np.isinf(bounds) & np.isfinite(diagonals + besides).all(axis=1)
             for run in np.flatnonzero(running):
                 bounds[run] = _bound(diagonals[run], besides[run], needed[run])

@@ -154,9 +154,8 @@ def _guess_shape(declared: Shape) -> Shape:
 
 def opset_of(model: onnx.ModelProto) -> int:
     """The first files named none."""
-    return max(
-        (opset.version for opset in model.opset_import if opset.domain in DOMAINS), default=1
-    )
+    versions = (opset.version for opset in model.opset_import if opset.domain in DOMAINS)
+    return max(versions, default=1)
 
 
 def modernised(operation: Operation) -> Operation:
@@ -178,10 +177,8 @@ def modernised(operation: Operation) -> Operation:
 def _lined_up(operation: Operation) -> Operation:
     """The second input's axes start at the first one's `axis`, where today they end together."""
     left, right = operation.inputs
-    axis, ranks = (
-        operation.get("axis"),
-        [len(operand.shape) + isinstance(operand, Value) for operand in (left, right)],
-    )
+    axis = operation.get("axis")
+    ranks = [len(operand.shape) + isinstance(operand, Value) for operand in (left, right)]
     missing = ranks[0] - axis - ranks[1]
     if axis < 0 or missing < 0 or (missing and isinstance(right, Value)):
         raise EncoderError(f"broadcasting from axis {axis} is not supported for these shapes")

@@ -130,9 +130,7 @@ def concat(translation: Translation, operation: Operation) -> Value:
         return translation.scale(zeros, weight(1), weight(compact(constant)))
 
     check_layers(len(operation.inputs))
-    parts = [
-        operand if isinstance(operand, Value) else as_value(operand) for operand in operation.inputs
-    ]
+    parts = [part if isinstance(part, Value) else as_value(part) for part in operation.inputs]
     return concatenated(translation, parts, axis)
 
 

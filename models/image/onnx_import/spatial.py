@@ -128,9 +128,8 @@ def global_average_pool(translation: Translation, operation: Operation) -> Value
 
 def reduction(translation: Translation, operation: Operation) -> Value:
     value, kind = operation.value(), operation.node.op_type
-    along = tuple(
-        sorted({value.axis(axis) for axis in reduced_axes(operation, 1 + len(value.shape))})
-    )
+    reduced = reduced_axes(operation, 1 + len(value.shape))
+    along = tuple(sorted(set(map(value.axis, reduced))))
     if not along:
         return value
     kept = tuple(axis for axis in range(len(value.shape)) if axis not in along)

@@ -124,9 +124,8 @@ class _Loads:
                 (float(np.log((1 - found[group] / self.clean[group]).max())), math.log(epsilon))
                 for epsilon, found in self.margins.items()
             ]
-        points = sorted(
-            (point for point in points if math.isfinite(point[0])), key=lambda point: abs(point[0])
-        )
+        points = [point for point in points if math.isfinite(point[0])]
+        points.sort(key=lambda point: abs(point[0]))
         if not points:  # nothing has moved the margin yet, as behind ReLUs that are all off
             return math.inf
         (load, here), slope = points[0], 1.3
@@ -200,9 +199,8 @@ class Question:
             found = list(map(self._verdicts, judged, (subject.pairs for subject in subjects)))
         proof = subjects[0].claims.encoder.proof
         doubt = proof.failure_probability if self.verifier == "lipschitz" else 0.0
-        return [
-            values | {"verifier": self.verifier, "failure_probability": doubt} for values in found
-        ]
+        shared = {"verifier": self.verifier, "failure_probability": doubt}
+        return [values | shared for values in found]
 
     def _radii(self, subjects: Sequence[Subject], budget: Budget) -> list[dict[str, Any]]:
         images = [subject.claims for subject in subjects]

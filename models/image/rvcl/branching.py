@@ -47,9 +47,8 @@ def branch_and_bound(goals: Goals, budget: Budget) -> list[Finding]:
     if not (left := [goal for goal in range(len(goals)) if goal not in proven]):
         return found
     with suppress(Exhausted):
-        planes = Planes(
-            [goals[goal] for goal in left], [slope.detach()[left] for slope in slopes], budget
-        )
+        own_slopes = [slope.detach()[left] for slope in slopes]
+        planes = Planes([goals[goal] for goal in left], own_slopes, budget)
         for goal, finding in zip(left, _by_planes(planes, _SHARED_STEPS, budget), strict=True):
             found[goal] = finding
         hard = [place for place, goal in enumerate(left) if not found[goal].decided]
@@ -141,9 +140,8 @@ class Tree:
 
     def _root(self, slopes: list[Tensor]) -> Domains:
         stages = self.goal.stages
-        signs = torch.cat(
-            [(stage.lower >= 0).float() - (stage.upper <= 0).float() for stage in stages]
-        )
+        known = [(stage.lower >= 0).float() - (stage.upper <= 0).float() for stage in stages]
+        signs = torch.cat(known)
         slope = torch.cat(slopes).detach()[None]
         root = Domains(signs[None], slope, torch.ones_like(slope), torch.zeros_like(slope))
         # A multiplier competes with its neuron's coefficient, so it moves on that scale.

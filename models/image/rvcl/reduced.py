@@ -54,9 +54,8 @@ class Stage:
     @cached_property
     def rough(self) -> "Stage":
         """In float32, for searching."""
-        return Stage(
-            *(part.float() for part in (self.weights, self.biases, self.lower, self.upper))
-        )
+        parts = self.weights, self.biases, self.lower, self.upper
+        return Stage(*(part.float() for part in parts))
 
 
 class Bound(NamedTuple):

@@ -167,11 +167,9 @@ class _Job:
         order = islice(order, wanted + _SPARE_DRAWS)
         negatives: list[tuple[str, Tensor]] = []
         while drawn := list(islice(order, wanted - len(negatives))):
-            negatives += [
-                (name, features)
-                for name, features in self._stored(drawn)
-                if isinstance(features, Tensor)
-            ]
+            for name, features in self._stored(drawn):
+                if isinstance(features, Tensor):
+                    negatives.append((name, features))
         if not negatives:
             raise InputError("no other input could be read, so there is no negative")
         return negatives

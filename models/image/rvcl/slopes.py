@@ -69,9 +69,8 @@ class Tiles:
         forms = torch.cat([first, second], dim=1)
         if forms.dtype != torch.float64:
             return highest(forms, self.earlier, self.slopes).value.chunk(2, dim=1)
-        step = max(
-            1, _EXACT_WEIGHTS // (1 + sum(stage.weights[0].numel() for stage in self.earlier))
-        )
+        weights = sum(stage.weights[0].numel() for stage in self.earlier)
+        step = max(1, _EXACT_WEIGHTS // (1 + weights))
         values = []
         for start in range(0, len(forms), step):
             groups = slice(start, start + step)
