@@ -24,7 +24,6 @@ from api import (
     metrics,
     results,
     uploads,
-    webhooks,
 )
 from api.access import check_access
 from api.admin import page as admin_page
@@ -50,7 +49,7 @@ BLUEPRINTS = [
     embeddings.routes,
     encoders.synonym_routes,
     accounts.routes,
-    webhooks.routes,
+    accounts.webhook_routes,
     admin.routes,
     layout.routes,
     home.routes,

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from reaas.bounds.activations import ReLU
-from reaas.bounds.backward import backward, block_values, measure_neurons
+from reaas.bounds.backward import Rows, backward, block_values, dot, measure_neurons
 from reaas.bounds.graph import Graph
 from reaas.bounds.lowering import lower
 from reaas.bounds.norms import lengths
 from reaas.bounds.rounding import Rounding, agree
-from reaas.bounds.rows import Rows, dot
 from reaas.bounds.search import largest_accepted
 
 Roots = tuple[Tensor, Tensor | None, Tensor | None]

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from models.image.f2iperturb.moves import is_sampled, measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Certified, Queries
-from reaas.bounds.backward import backward, measure_neurons
+from reaas.bounds.backward import Rows, backward, measure_neurons
 from reaas.bounds.crown import Crown, L2Ball
 from reaas.bounds.norms import lengths
-from reaas.bounds.rows import Rows
 from reaas.bounds.search import largest_accepted
 
 # Trials that only steer the search bound this many features, and scale the result.

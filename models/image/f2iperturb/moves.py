@@ -8,9 +8,8 @@ from torch import Tensor
 
 from models.image.encoder import ImageEncoder
 from reaas.bounds import Add, Conv, Graph, Linear, ReLU
-from reaas.bounds.backward import measure_neurons, row_cost
+from reaas.bounds.backward import Rows, measure_neurons, row_cost
 from reaas.bounds.norms import lengths
-from reaas.bounds.rows import Rows
 
 _LEAST_PLACES, _ONE_IN = 8, 24
 # A whole layer this cheap takes a hundredth of a second.

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from models.image.f2iperturb.moves import layer_moves, measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Queries
-from reaas.bounds.backward import backward
+from reaas.bounds.backward import Rows, backward, dot
 from reaas.bounds.crown import L2Ball
 from reaas.bounds.norms import lengths
-from reaas.bounds.rows import Rows, dot
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from torch import Tensor
 from models.image.encoder import ImageEncoder
 from models.image.front import Front
 from reaas.bounds import AffineLayer, Graph, Shape
+from reaas.bounds.backward import Rows, dot
 from reaas.bounds.crown import Crown
 from reaas.bounds.norms import lengths
-from reaas.bounds.rows import Rows, dot
 
 # Of the features' norm: what a proof leaves spare for the float64 rounding of a claim itself.
 _SLACK = 1e-9

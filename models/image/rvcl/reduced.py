@@ -15,9 +15,8 @@ from torch import Tensor
 from models.image.rvcl.claims import BoxCrown
 from models.image.rvcl.search import Budget, Exhausted
 from reaas.bounds import Shape
-from reaas.bounds.backward import backward, block_rows
+from reaas.bounds.backward import Rows, backward, block_rows
 from reaas.bounds.crown import Relaxation
-from reaas.bounds.rows import Rows
 
 MAX_WEIGHTS = 2**26
 
