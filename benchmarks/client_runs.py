@@ -29,7 +29,7 @@ def fresh_service(encoder_files=(), commands=()):
     """
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
-        for command in [*(("add", it.stem, it.resolve()) for it in encoder_files), *commands]:
+        for command in [*(("add", file.stem, file.resolve()) for file in encoder_files), *commands]:
             run_command(environment_for(home), "encoders", *command)
         with embedded_service(home) as service:
             yield service

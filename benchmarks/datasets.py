@@ -42,7 +42,7 @@ def data_file(name, folder=None):
         return ready[0]
     data, _, split = name.rpartition("-")
     patterns = filter(None, [data, *OFFICIAL.get(data, ()), LOOSE_FILES.get(name)])
-    source = next((path for it in patterns for path in sorted(folder.glob(it))), None)
+    source = next((path for pattern in patterns for path in sorted(folder.glob(pattern))), None)
     if source is None:
         sys.exit(f"{folder} has no {name}: see docs/benchmarks.md")
     # Named by its source, so that it is never taken for another folder's or for our copy.

@@ -90,12 +90,12 @@ def batches():
         encoder, pixels = registered(name)[0], images_for(name)[:16]
         queries = Queries(encoder, pixels, np.full(len(pixels), 0.3))
         for method in ("crown", "local"):
-            alone = np.array([timed(method, it) for it in queries.select(slice(4)).blocks(1)])
+            alone = np.array([timed(method, one) for one in queries.select(slice(4)).blocks(1)])
             started = time.process_time()
             radii = f2iperturb(queries, method).radii
             seconds = alone[:, 1].mean(), (time.process_time() - started) / len(queries)
             difference = np.abs(radii[:4] / alone[:, 0] - 1).max()
-            print_row(name, method, *(f"{it:.2g}" for it in seconds), f"{difference:.1e}")
+            print_row(name, method, *(f"{taken:.2g}" for taken in seconds), f"{difference:.1e}")
 
 
 def bundled():
@@ -115,14 +115,16 @@ def compare(cases, attacked):
         if method == "auto_LiRPA":
             print(f"Peak memory so far, with our methods only: {peak_megabytes()} MB\n")
             import_auto_lirpa()
-        chosen = [registered(it[0])[1] if method == "default" else method for it in cases]
+        chosen = [registered(case[0])[1] if method == "default" else method for case in cases]
         found[method] = np.array(
-            [timed(it, query(*case)) for it, case in zip(chosen, cases, strict=True)]
+            [timed(name, query(*case)) for name, case in zip(chosen, cases, strict=True)]
         )
     theirs = found.pop("auto_LiRPA")
     header("Encoder", "Image", "Feature radius", "auto_LiRPA", *OURS, "Attack")
     for i, case in enumerate(cases):
-        cells = (f"{it[i, 0]:.4f} ({it[i, 1]:.2g} s)" for it in (theirs, *found.values()))
+        cells = (
+            f"{figures[i, 0]:.4f} ({figures[i, 1]:.2g} s)" for figures in (theirs, *found.values())
+        )
         print_row(*case, *cells, f"{attacked[i]:.3f}")
     print()
     header("Encoder", "Method", "Radius, times", "Least", "Most", "Faster, times", "Of the attack")
@@ -133,7 +135,7 @@ def compare(cases, attacked):
             gains = ours[chosen, 0] / theirs[chosen, 0]
             shares = ours[chosen, 0] / np.array(attacked)[chosen]
             assert shares.max() < 1, "a certificate reaches an attack"
-            ratios = (f"{it:.4g}" for it in (geometric_mean(gains), gains.min(), gains.max()))
+            ratios = (f"{gain:.4g}" for gain in (geometric_mean(gains), gains.min(), gains.max()))
             faster = theirs[chosen, 1].sum() / ours[chosen, 1].sum()
             label = (
                 f"default, {registered(name)[1]}"

@@ -54,7 +54,7 @@ def main():
     agreed = []
     for path in [bundled_encoders()[0][1], *arguments.files]:
         prepared = prepare_encoder(path)
-        encoders = [load_encoder(prepared.content, it) for it in ("cpu", arguments.device)]
+        encoders = [load_encoder(prepared.content, device) for device in ("cpu", arguments.device)]
         for part in PARTS:
             if part.split()[0] in ("features", "draws", "attack", *prepared.facts.methods):
                 try:
@@ -84,7 +84,7 @@ def compare(name, part, encoders, images, most):
     cells = [
         name,
         part,
-        *(f"{it * 1e3:.4g} ms" for it in seconds),
+        *(f"{taken * 1e3:.4g} ms" for taken in seconds),
         f"{seconds[0] / seconds[1]:.1f}",
     ]
     print(

@@ -37,7 +37,13 @@ def main():
     with fresh_service([trained_lstm()]) as service:
         pooled, lstm = (certified(service, name) for name in ("sst2-pooled", "sst2-lstm"))
     radii = list(pooled["certified_accuracy"])
-    header = ["Encoder", "Accuracy", "ACR, capped at 10", "ACR", *(f"At {it}" for it in radii)]
+    header = [
+        "Encoder",
+        "Accuracy",
+        "ACR, capped at 10",
+        "ACR",
+        *(f"At {radius}" for radius in radii),
+    ]
     print_row(*header, "Cut short")
     print_row(*["---"] * (len(header) + 1))
     for summary in (pooled, lstm):

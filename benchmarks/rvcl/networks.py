@@ -42,7 +42,9 @@ def tiny_encoder(kind, seed=0):
         return ImageEncoder(Graph.chain((3, 6, 6), layers), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
     layers = [Conv(w(4, 3, 3, 3), w(4), padding=1), MaxMin(), Conv(w(4, 4, 3, 3), w(4), padding=1)]
     layers += [ReLU(), Add(), MaxPool(2, 2), Shift(((0, 1), (1, 0))), Flatten(), Linear(w(4, 64))]
-    nodes = [Node(it, (2, 4) if isinstance(it, Add) else (i,)) for i, it in enumerate(layers)]
+    nodes = [
+        Node(layer, (2, 4) if isinstance(layer, Add) else (i,)) for i, layer in enumerate(layers)
+    ]
     return ImageEncoder(Graph((3, 8, 8), tuple(nodes)), (0.5,), (0.3,))
 
 

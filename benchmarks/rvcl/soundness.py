@@ -69,13 +69,13 @@ def attacked_edges() -> int:
         + "|"
     )
     for name in LEAST_DECIDED:
-        pairs = [(it, attack_radii(it, UNLIMITED)[0]) for it in pairs_of(name, EDGE_PAIRS)]
+        pairs = [(pair, attack_radii(pair, UNLIMITED)[0]) for pair in pairs_of(name, EDGE_PAIRS)]
         at, below = (
             [outcome(pair, share * radius, "beta-crown", 4, None) for pair, radius in pairs]
             for share in (1, NEAR)
         )
         wrong += at.count("certified")
-        cells = (f"{it.count('certified')} of {EDGE_PAIRS}" for it in (at, below))
+        cells = (f"{found.count('certified')} of {EDGE_PAIRS}" for found in (at, below))
         print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
     return wrong
 

@@ -84,7 +84,7 @@ def main() -> None:
         crown, opened = counts["certified"], counts["unknown"]
         decided = opened - counts["beta", "unknown"]
         ours = count - counts["broken"], crown + counts["beta", "certified"], crown
-        cells = [f"{100 * it / count:.0f} ({they})" for it, they in zip(ours, theirs, strict=True)]
+        cells = [f"{100 * we / count:.0f} ({they})" for we, they in zip(ours, theirs, strict=True)]
         cells.insert(2, f"{100 * (crown + counts['alpha']) / count:.0f}")
         cells += [f"{counts['agreed']} of {count}", f"{decided} of {opened}"]
         cells += [f"{sum(seconds) / max(opened, 1):.1f}", f"{max(seconds, default=0):.1f}"]

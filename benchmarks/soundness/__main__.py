@@ -42,11 +42,11 @@ def main():
     table(
         ("Part", "Prover", "Attacked", "Broken", "Radius 0", "Inflated and broken"),
         (
-            (*name, *vars(it).values(), f"{inflated[name].broken} of {inflated[name].attacked}")
-            for name, it in by_prover.items()
+            (*name, *vars(tally).values(), f"{inflated[name].broken} of {inflated[name].attacked}")
+            for name, tally in by_prover.items()
         ),
     )
-    rows = ((name, *vars(it).values()) for name, it in by_oddity.items())
+    rows = ((name, *vars(tally).values()) for name, tally in by_oddity.items())
     table(("Network", "Attacked", "Broken", "Radius 0"), rows)
     print(
         f"{total.broken} of {total.attacked:,} broken, and {total.zero:,} more were 0. "
@@ -55,7 +55,7 @@ def main():
     )
     if total.broken:
         sys.exit("a certificate is wrong")
-    if not all(0 < it.broken == it.attacked for it in inflated.values()):
+    if not all(0 < tally.broken == tally.attacked for tally in inflated.values()):
         sys.exit("the attack missed an inflated radius")
 
 

@@ -75,7 +75,7 @@ def _in_pixels(encoder, pixels):
 
 
 def _copies(*arrays):
-    return [torch.cat([torch.as_tensor(it, dtype=torch.float64)] * STARTS) for it in arrays]
+    return [torch.cat([torch.as_tensor(array, dtype=torch.float64)] * STARTS) for array in arrays]
 
 
 def _noise(like, seed=0):

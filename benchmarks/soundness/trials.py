@@ -20,7 +20,11 @@ INFLATION = 1.1
 
 
 def methods():
-    return [it for it in METHODS if it != "auto_lirpa" or it in installed_optional_methods()]
+    return [
+        method
+        for method in METHODS
+        if method != "auto_lirpa" or method in installed_optional_methods()
+    ]
 
 
 class Trial:
@@ -74,9 +78,9 @@ class Trial:
         return certificates.head(graph, certifier, features)
 
     def all(self):
-        found = {("F2IPerturb", it): self.f2iperturb(it) for it in methods()}
-        found |= {("RVCL", it): self.verifications(it) for it in VERIFIERS}
-        return found | {("Head", it): self.head(it) for it in CERTIFIERS}
+        found = {("F2IPerturb", method): self.f2iperturb(method) for method in methods()}
+        found |= {("RVCL", verifier): self.verifications(verifier) for verifier in VERIFIERS}
+        return found | {("Head", certifier): self.head(certifier) for certifier in CERTIFIERS}
 
 
 def tight(inflation):
@@ -91,13 +95,14 @@ def tight(inflation):
     linear = Graph.chain((4,), [Linear(torch.from_numpy(rng.standard_normal((2, 4))))])
     features = rng.standard_normal((4, 4))
     found = {
-        ("F2IPerturb", it): certificates.f2iperturb(encoder, it, pixels, radii, inflation)
-        for it in methods()
+        ("F2IPerturb", method): certificates.f2iperturb(encoder, method, pixels, radii, inflation)
+        for method in methods()
     }
-    for it in VERIFIERS:
-        found["RVCL", it] = certificates.verifications(
-            encoder, it, pixels, len(pixels), classifier, inflation=inflation
+    for verifier in VERIFIERS:
+        found["RVCL", verifier] = certificates.verifications(
+            encoder, verifier, pixels, len(pixels), classifier, inflation=inflation
         )
     return found | {
-        ("Head", it): certificates.head(linear, it, features, inflation) for it in CERTIFIERS
+        ("Head", certifier): certificates.head(linear, certifier, features, inflation)
+        for certifier in CERTIFIERS
     }
