@@ -149,6 +149,7 @@ def _bodies(served: list[EncoderRow]) -> dict[str, Any]:
         "POST /v1/features": job("features"),
         "POST /v1/f2iperturb": job("f2iperturb", feature_radii=[0.5, 0.25]),
         "POST /v1/samples": job("samples", sigma=0.5, count=2),
+        "POST /v1/views": job("views", views=[[], [[0, 0, 0.5, 0.5]]]),
         "POST /v1/verifications": job("verifications"),
         "POST /v1/uploads": "\n".join(map(json.dumps, inputs)),
         "POST /v1/embeddings": {"model": served[0].name, "input": strings} if served else None,

@@ -26,12 +26,12 @@ def records(job: JobRow, parts: Iterable[ResultPart], start: int = 0) -> Iterato
     for part in parts:
         row = 0
         for index, entry in enumerate(part.entries, part.start):
-            first, row = row, row + (entry.get("draws", 0) if kind.by_draw else 1)
+            first, row = row, row + (kind.rows.count_of(entry) if kind.rows else 1)
             if index < start:
                 continue
             record = {"index": index, **entry}
             if kind.vectors and part.features is not None and is_answered(entry):
-                own = part.features[first:row] if kind.by_draw else part.features[first]
+                own = part.features[first:row] if kind.rows else part.features[first]
                 record[kind.vectors] = own.tolist()
             yield record
 
@@ -42,16 +42,18 @@ def write_jsonl(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
 
 
 def write_csv(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
-    """A line for each input, or for each of its draws."""
+    """A line for each input, or for each of its draws or views."""
     kind = KINDS[job.kind]
-    keys = ["index", "id", "draw"] if kind.by_draw else ["index", "id"]
+    keys = ["index", "id", kind.rows.name] if kind.rows else ["index", "id"]
     names = [*keys, *_columns(job), "error"]
     width = job.dimension if kind.vectors else 0
 
     def lines(record: dict[str, Any]) -> Iterator[list[Any]]:
         vectors = record.get(kind.vectors or "")
-        for draw, vector in enumerate(vectors if kind.by_draw and vectors else [vectors]):
-            record["draw"] = draw if vectors else None
+        for place, vector in enumerate(vectors if kind.rows and vectors else [vectors]):
+            if kind.rows and vectors:
+                numbers = record.get(kind.rows.numbers)
+                record[kind.rows.name] = numbers[place] if numbers else place
             yield [*(_cell(record.get(name)) for name in names), *(vector or [None] * width)]
 
     yield csv_text([[*names, *(f"feature_{i}" for i in range(width))]]).encode()
@@ -78,12 +80,12 @@ def write_npz(job: JobRow, extents: Extents, parts: Parts) -> Iterator[bytes]:
             for part in map(table.gather, parts()):
                 if part.features is not None:
                     yield part.features
-                elif not kind.by_draw:
+                elif not kind.rows:
                     yield np.broadcast_to(np.nan, (len(part.entries), job.dimension))
 
         if kind.vectors:
             count = sum(
-                extent.vectors if kind.by_draw else extent.stop - extent.start for extent in extents
+                extent.vectors if kind.rows else extent.stop - extent.start for extent in extents
             )
             yield from stream(kind.vectors, "<f4", (count, job.dimension), feature_rows())
         else:
@@ -105,7 +107,7 @@ class _Table:
 
     def __init__(self, job: JobRow, parts: Parts) -> None:
         self._columns, self._parts = {"id": str, **_columns(job)}, parts
-        self._by_draw = KINDS[job.kind].by_draw
+        self._rows = KINDS[job.kind].rows
         self._values: dict[str, list[Any]] = {name: [] for name in self._columns}
         texts = [name for name, kind in self._columns.items() if kind not in (int, float, bool)]
         self._widths, self._lengths = dict.fromkeys(texts, 1), dict.fromkeys(texts, 0)
@@ -129,8 +131,8 @@ class _Table:
         """Each array's name, type, length and values."""
         count, errors = len(self._indices), self._errors
         yield "index", "<i8", count, self._indices
-        if self._by_draw:
-            starts = accumulate((draws or 0 for draws in self._values["draws"]), initial=0)
+        if self._rows:
+            starts = accumulate((rows or 0 for rows in self._values[self._rows.count]), initial=0)
             yield "offsets", "<i8", count, islice(starts, count)
         for name, values in self._values.items():
             dtype = f"<U{self._widths[name]}" if name in self._widths else "<f8"

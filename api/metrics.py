@@ -117,7 +117,7 @@ def _queues(connection: Connection) -> Iterator[Metric]:
 def _usage(connection: Connection) -> Iterator[Metric]:
     rows = usage_report(connection, ["kind"])
     for unit, meaning in (
-        ("queries", "Inputs or draws answered."),
+        ("queries", "Inputs, draws or views answered."),
         ("compute_seconds", "Compute billed."),
     ):
         family = CounterMetricFamily(f"reaas_{unit}", meaning, labels=["kind"])

@@ -64,11 +64,12 @@ def read_page(job: JobRow, start: int, limit: int) -> ResultPage:
     ranges = _readable(job, start, limit + 1)
     fitting = 1 + bisect_left(list(accumulate(part.bytes for part in ranges)), BYTES_A_PAGE)
     found: list[dict[str, Any]] = []
-    features = 0
+    kind, features = KINDS[job.kind], 0
     for record in islice(
         exports.records(job, stored_parts(database, job, ranges[:fitting]), start), limit
     ):
-        features += record.get("draws", 1) * job.dimension if KINDS[job.kind].vectors else 0
+        rows = kind.rows.count_of(record) if kind.rows else 1
+        features += rows * job.dimension if kind.vectors else 0
         if found and features > FEATURES_A_PAGE:
             break
         found.append(record)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,17 @@ class Unanswerable(ReaasError):
         self.field = field
 
 
+class Rows(NamedTuple):
+    """Of a kind that gives an input several rows of features. Each row is one query."""
+
+    name: str  # of one row, as in the CSV's header
+    count: str  # the value that says how many an input has
+    numbers: str = ""  # the value that numbers them, if they are not simply counted from 0
+
+    def count_of(self, values: dict[str, Any]) -> int:
+        return values.get(self.count, 0)
+
+
 @dataclass(frozen=True)
 class JobKind(Generic[Body]):
     """An instance is one request, put to one encoder. The class serves a job once it is stored."""
@@ -40,8 +51,7 @@ class JobKind(Generic[Body]):
     schema: ClassVar[type[JobRequest]]
     columns: ClassVar[Columns]  # by modality: a result's values in CSV and npz
     vectors: ClassVar[str | None] = None  # the name of a result's float32 rows, if it has any
-    # A row for each of an answered input's `draws`, and not one for every input.
-    by_draw: ClassVar[bool] = False
+    rows: ClassVar[Rows | None] = None  # else every input has one row, answered or not
     method_field: ClassVar[str | None] = None  # the field that chooses the method
     may_be_slow: ClassVar[bool] = True  # else it always waits in the queue of quick work
     always_slow: ClassVar[bool] = False
@@ -69,6 +79,18 @@ class JobKind(Generic[Body]):
 
     def check(self, count: int, limits: Limits) -> None:
         """Raise `Unanswerable` unless a job of `count` inputs can be accepted."""
+
+    def check_rows(self, count: int, limits: Limits, field: str) -> None:
+        """An input's rows are never split between chunks, so they must fit its time limit."""
+        assert self.rows
+        most, longest = max(self.queries(count, self.arguments(count))), limits.max_input_seconds
+        if (seconds := most * self.cost()) > longest:
+            raise Unanswerable(
+                field,
+                f"{most:,} {self.rows.name}s of one input would take about {seconds:.3g} seconds, "
+                f"and the limit is {longest:g}: ask for at most {int(longest / self.cost()):,} in "
+                "a job",
+            )
 
     def cost(self) -> float:
         """Estimated seconds per query. It sizes chunks and reserves quota."""
@@ -112,7 +134,7 @@ class JobKind(Generic[Body]):
 
     def result_bytes(self, queries: np.ndarray, sizes: np.ndarray) -> int:
         """What the job reserves of the account's storage, until it ends and its size is known."""
-        rows = int(queries.sum()) if self.by_draw else len(sizes) * bool(self.vectors)
+        rows = int(queries.sum()) if self.rows else len(sizes) * bool(self.vectors)
         entry = ENTRY_BYTES + CERTIFICATE_BYTES * self.signs(self.chosen)
         return 4 * rows * self.facts.dimension + entry * len(sizes)
 

@@ -35,7 +35,7 @@ class EncoderFacts:
     dimension: int
     methods: list[str]  # of F2IPerturb; without it, none, and `default_method` is ""
     default_method: str
-    # Seconds on one core, by "kind" or "kind/method": per image, per draw, or per 250 words.
+    # Seconds on one core, by "kind" or "kind/method": per image, draw or view, or per 250 words.
     costs: dict[str, float]
     input_shape: tuple[int, ...] | None = None  # every image encoder has one
     # Feature units for each unit of L2 in an image of `input_shape`.
@@ -65,7 +65,8 @@ class EncoderFacts:
     def offers(self) -> dict[str, float]:
         """`costs`, and what follows from them. What has no key here is not offered."""
         if self.modality == "image":
-            return {"samples": self.costs["features"]} | self.costs
+            a_draw = self.costs.get("samples", self.costs["features"])
+            return {"samples": a_draw, "views": a_draw} | self.costs
         return self.costs
 
     @property

@@ -8,12 +8,14 @@ from kinds.features import FeaturesKind
 from kinds.predictions import PredictionsKind
 from kinds.samples import SamplesKind
 from kinds.verifications import VerificationsKind
+from kinds.views import ViewsKind
 
 _KINDS: list[type[JobKind[Any]]] = [
     FeaturesKind,
     F2IPerturbKind,
     VerificationsKind,
     SamplesKind,
+    ViewsKind,
     PredictionsKind,
 ]
 KINDS = {kind.schema.kind: kind for kind in _KINDS}

@@ -1,9 +1,9 @@
 """The encoders that `encoders pull` registers. Listing them does not load torch."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from models import bundled
 from models.encoder import EncoderError
@@ -18,7 +18,7 @@ class ReadyMade:
     source: str
     sha256: str  # of its model.safetensors
     terms: str
-    pooling: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # as the flags of `encoders add`
     adapter: Path | None = None
 
     def prepare(self) -> "PreparedEncoder":
@@ -36,19 +36,35 @@ class ReadyMade:
                 )
         encoder = open_folder(folder, {"source": self.source, "revision": folder.name})
         adapter = self.adapter and load_adapter(self.adapter)
-        settings = {"terms": self.terms, "pooling": self.pooling, "adapter": adapter}
-        return examined(with_settings(encoder, **settings))
+        return examined(with_settings(encoder, terms=self.terms, adapter=adapter, **self.settings))
 
+
+_DINOV2 = (
+    "hf:facebook/dinov2-small",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
+_DINOV2_TERMS = "Apache 2.0 (DINOv2-small, by Meta)"
 
 # Each has a card in `models/bundled`. New weights always get a new name.
 READY_MADE = {
     "photo-small": ReadyMade(
         "Photographs, certified by noise",
-        "hf:facebook/dinov2-small",
-        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        "Apache 2.0 (DINOv2-small, by Meta); its adapter was trained on Caltech-101",
-        pooling="cls+mean",
+        *_DINOV2,
+        f"{_DINOV2_TERMS}; its adapter was trained on Caltech-101",
+        {"pooling": "cls+mean"},
         adapter=Path(bundled.__file__).with_name("photo-small.adapter.safetensors"),
+    ),
+    "photo-layers": ReadyMade(
+        "Photographs and signs, certified against stickers",
+        *_DINOV2,
+        _DINOV2_TERMS,
+        {"size": 112, "pooling": "cls+mean+max", "layers": [6, 9, 12]},
+    ),
+    "photo-224": ReadyMade(
+        "Photographs, certified against poisoned training data",
+        *_DINOV2,
+        _DINOV2_TERMS,
+        {"pooling": "cls+mean"},
     ),
     "text-small": ReadyMade(
         "English texts, certified against word edits",

@@ -17,6 +17,7 @@ RUNNERS = {
     ("f2iperturb", "image"): "models.image.runners:run_f2iperturb",
     ("samples", "image"): "models.image.runners:run_samples",
     ("keyed_samples", "image"): "models.image.runners:run_keyed_samples",  # no job has this kind
+    ("views", "image"): "models.image.views:run_views",
     ("verifications", "image"): "models.image.rvcl.runner:run_verifications",
     ("predictions", "image"): "models.hosting.runner:run_predictions",
     ("predictions", "text"): "models.hosting.runner:run_predictions",
@@ -57,7 +58,7 @@ class ChunkResult:
     # Plain JSON values with no NaN or infinity; empty where the input failed.
     values: list[dict[str, Any]]
     # For the kind `features`: float32, inputs x dimension. A failed input's row means nothing.
-    # For `samples`: a row for each draw of the inputs that were answered.
+    # For `samples` and `views`: a row for each draw or view of the inputs that were answered.
     features: np.ndarray | None = None
 
     @classmethod

@@ -72,9 +72,9 @@ def answer(
         return ResultPart(
             span.start, entries, tally=kind.tally(filter(is_answered, entries))
         ), seconds
-    if kind.by_draw:
-        if len(result.features) != sum(entry.get("draws", 0) for entry in entries):
-            raise RuntimeError("the runner's rows do not match its draws")
+    if kind.rows:
+        if len(result.features) != sum(map(kind.rows.count_of, entries)):
+            raise RuntimeError("the runner's rows do not match its counts")
         return ResultPart(span.start, entries, result.features), seconds
     features = np.full((len(ids), job.dimension), np.nan, np.float32)
     features[wanted] = result.features

@@ -81,8 +81,8 @@ class WorkerSession(Session):
         errors = {i: error for i, error in enumerate(found.errors) if error is not None}
         values = [{} if i in errors else it for i, it in enumerate(found.values)]
         part = Results([""] * len(values), values, errors)
-        if found.features is not None and kind == "keyed_samples":
-            counts = [it.get("draws", 0) for it in values]
+        if found.features is not None and kind in ("keyed_samples", "views"):
+            counts = [own.get("view_count" if kind == "views" else "draws", 0) for own in values]
             own = np.split(found.features, np.cumsum(counts)[:-1])
             part.samples = [rows if len(rows) else None for rows in own]
         elif found.features is not None:

@@ -101,7 +101,15 @@ class PixelEncoder(ABC):
         """The features of NCHW pixels at the network's size, which carry noise of `sigma`."""
         return self._in_full_blocks(partial(self._noisy_block, sigma=sigma), images)
 
+    @torch.inference_mode()
+    def view_features(self, images: Tensor) -> Tensor:
+        """The features of NCHW pixels at the network's size, bit for bit the same in any batch."""
+        return self._in_full_blocks(self._view_block, images)
+
     def _noisy_block(self, images: Tensor, sigma: float) -> Tensor:
+        return self._view_block(images)
+
+    def _view_block(self, images: Tensor) -> Tensor:
         return self.forward(self.normalised(images))
 
     @property

@@ -19,7 +19,7 @@ from reaas.errors import InputError
 
 _GROUP_BYTES = 2**25
 _RESCALED_AT_ONCE = 64
-_OVERFLOW = "the features of this image overflow"
+OVERFLOW = "the features of this image overflow"
 
 
 def run_features(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
@@ -31,7 +31,7 @@ def run_features(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
             if finite:
                 result.values[position].update(width=pixels.shape[2], height=pixels.shape[1])
             else:
-                result.errors[position] = _OVERFLOW
+                result.errors[position] = OVERFLOW
         result.features[positions] = np.nan_to_num(features)
     return result
 
@@ -75,7 +75,7 @@ def _samples(
                     drawn[position] = own
                     result.values[position].update(draws=len(own), scale=scale, **sides)
                 else:
-                    result.errors[position] = _OVERFLOW
+                    result.errors[position] = OVERFLOW
     none = np.empty((0, encoder.dimension), np.float32)
     return replace(result, features=np.concatenate([none, *(drawn[it] for it in sorted(drawn))]))
 

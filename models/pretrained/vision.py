@@ -17,7 +17,6 @@ from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
 from models.precision import bfloat16_on
 from models.pretrained.adapter import Adapter
-from models.pretrained.denoiser import Denoiser
 from models.pretrained.library import (
     Preprocessing,
     folder_processor,
@@ -126,21 +125,39 @@ class VisionEncoder(PixelEncoder):
         return sharp_resize_matrix if self.adapter else resize_matrix
 
     def _noisy_block(self, images: Tensor, sigma: float) -> Tensor:
-        denoiser, network = self._drawing_networks
-        images = images.to(getattr(torch, self.precision))
+        if self.adapter is None:
+            return self._view_block(images)
+        denoiser, network = self._adapted_networks
+        images = images.to(self._dtype)
         with bfloat16_on(self.device):
-            if denoiser is not None:
-                images = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
+            denoised = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
+            return self.read(network, self.normalised(denoised))[0]
+
+    def _view_block(self, images: Tensor) -> Tensor:
+        network, images = self._viewing_network, images.to(self._dtype)
+        with bfloat16_on(self.device):
             return self.read(network, self.normalised(images))[0]
 
+    @property
+    def _dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
     @cached_property
-    def _drawing_networks(self) -> tuple[Denoiser | None, nn.Module]:
-        dtype = getattr(torch, self.precision)
-        network, denoiser = self.published.network(self.device), None
-        if self.adapter:
-            self.adapter.merge_into(network)
-            denoiser = self.adapter.denoiser(self.input_shape[0]).to(self.device, dtype)
-        return denoiser, network.to(dtype)
+    def _viewing_network(self) -> nn.Module:
+        return self._in_precision(self.published.network(self.device))
+
+    @cached_property
+    def _adapted_networks(self) -> tuple[nn.Module, nn.Module]:
+        assert self.adapter
+        self.adapter.merge_into(network := self.published.network(self.device))
+        denoiser = self.adapter.denoiser(self.input_shape[0]).to(self.device)
+        return self._in_precision(denoiser), self._in_precision(network)
+
+    def _in_precision(self, network: nn.Module) -> nn.Module:
+        """With copies of the weights: how a file's bytes lie in memory would move the last bit."""
+        for weight in network.parameters():
+            weight.data = weight.data.to(self._dtype, copy=True)
+        return network.to(self._dtype)
 
     def to_file(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = prefixed("network/", self.published.weights)

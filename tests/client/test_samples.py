@@ -1,4 +1,4 @@
-"""Draws through the SDK."""
+"""Draws and views through the SDK."""
 
 import numpy as np
 import pytest
@@ -26,6 +26,22 @@ def test_each_input_gets_its_own_draws_across_several_jobs(client, tmp_path):
     saved = np.load(tmp_path / "draws.npz")
     assert saved["offsets"].tolist() == [0, 2, 5, 5, 5]
     np.testing.assert_array_equal(saved["samples"][2:5], found.samples[1])
+
+
+def test_each_input_gets_its_chosen_views_across_several_jobs(client, tmp_path):
+    inputs = [IMAGES[0], encoded(noise(1, 40, 30)[0]), IMAGES[1]]
+    views, choices = [[], np.array([[0, 0, 1, 1]])], [range(2), np.array([1, 0]), None]
+    found = client.views(inputs, views, choices=choices, encoder="flat")
+    assert (found.queries, queries(client), client.account().stored_bytes) == (4, 4, 0)
+    clean = client.features(inputs[:2], encoder="flat")
+    np.testing.assert_allclose([found.views[0][0], found.views[1][1]], clean, atol=1e-3)
+    np.testing.assert_array_equal(found.views[0][1], found.views[1][0])
+    assert found.views[2] is None
+    everything = client.job(client.submit_views(IMAGES, views, encoder="flat").id).results()
+    everything.save(tmp_path / "views.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "views.npz")["views"][:2], found.views[0])
+    with pytest.raises(ReaasError, match="a list of boxes"):
+        client.views(IMAGES, [[0, 0, 1, 1]], encoder="flat")
 
 
 def test_a_submitted_job_is_kept_until_it_is_deleted(client):

@@ -98,6 +98,7 @@ def test_another_accounts_key_finds_nothing_of_alices_on_any_route(service, alic
             assert not [hers for hers in (*owned.values(), secret, "alice") if hers in text], path
     hers = {"upload": owned["/v1/uploads"]}
     fields = {"f2iperturb": {"feature_radii": [1.0] * 3}, "samples": {"sigma": 1, "count": 1}}
+    fields["views"] = {"views": [[]]}
     fields["predictions"] = {"classifier": owned["/v1/classifiers"]}
     for route, more in {"features": {}, "verifications": {}, **fields}.items():
         refusal(bob.post(f"/v1/{route}", json=hers | more), 404, "not_found")

@@ -70,9 +70,9 @@ def run_examples(service, monkeypatch):
     ("served", "has_bounds", "unserved"),
     [
         (["tiny", "words"], True, set()),
-        (["words"], True, {"samples", "verifications"}),
+        (["words"], True, {"samples", "verifications", "views"}),
         (["tiny"], False, {"f2iperturb", "verifications", "synonyms"}),
-        (["words"], False, {"f2iperturb", "verifications", "synonyms", "samples"}),
+        (["words"], False, {"f2iperturb", "verifications", "synonyms", "samples", "views"}),
     ],
 )
 def test_every_example_runs_as_it_stands(

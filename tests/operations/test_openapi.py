@@ -81,6 +81,7 @@ class Grounding:
             submit(http, "verifications", inputs=mixed),
             submit(http, "verifications", inputs=mixed, epsilon=0.5),
             submit(http, "samples", inputs=mixed, sigma=0.5, counts=[2, None, 1]),
+            submit(http, "views", inputs=mixed, views=[[], []], choices=[[1, 0], None, [0]]),
             submit(http, "predictions", inputs=mixed, classifier=self._owned["/v1/classifiers"]),
         ]
         service.work()

@@ -90,6 +90,8 @@ def test_what_an_earlier_release_found_is_worked_out_again(command, stack, run, 
 def test_without_a_hub_pull_lists_its_encoders_and_registers_nothing(stack, run, tmp_path):
     assert [line.split()[0] for line in run("encoders", "pull").splitlines()[1:]] == [
         "photo-small",
+        "photo-layers",
+        "photo-224",
         "text-small",
     ]
     stack.environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}

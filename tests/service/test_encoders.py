@@ -36,9 +36,10 @@ def test_an_encoder_offers_what_its_facts_allow(service, alice):
     facts = {"lipschitz_constant": None, "noise": (0.25, 1.0), "warnings": ["odd"]}
     service.copy_encoder("tiny", "photo", **FEATURES_ONLY, **facts)
     tiny, photo = listing(alice).values()
-    assert tiny["kinds"] == ["f2iperturb", "features", "predictions", "samples", "verifications"]
+    everywhere = ["features", "predictions", "samples", "views"]
+    assert tiny["kinds"] == sorted([*everywhere, "f2iperturb", "verifications"])
     assert sorted(KINDS) == sorted(JOB_KINDS) == tiny["kinds"]
-    assert (photo["kinds"], photo["verifiers"]) == (["features", "predictions", "samples"], [])
+    assert (photo["kinds"], photo["verifiers"]) == (everywhere, [])
     assert (photo["noise"], photo["warnings"], tiny["noise"]) == ([0.25, 1.0], ["odd"], None)
     for route, more in {"f2iperturb": {"feature_radii": [1, 1]}, "verifications": {}}.items():
         response = alice.post(
@@ -48,7 +49,7 @@ def test_an_encoder_offers_what_its_facts_allow(service, alice):
             response, 422, "invalid_request"
         )
     older = {name: it for name, it in tiny.items() if name not in ("kinds", "noise", "warnings")}
-    del older["seconds_per_input"]["samples"]
+    del older["seconds_per_input"]["samples"], older["seconds_per_input"]["views"]
     assert Encoder(**older).kinds == ["f2iperturb", "features", "verifications"]
 
 

@@ -32,6 +32,7 @@ from reaas.schemas.requests import (
     SamplesRequest,
 )
 from reaas.schemas.verifications import VerificationRequest
+from reaas.schemas.views import ViewsRequest
 
 JOB_KINDS: dict[str, type[JobRequest]] = {
     request.kind: request
@@ -40,6 +41,7 @@ JOB_KINDS: dict[str, type[JobRequest]] = {
         F2IPerturbRequest,
         VerificationRequest,
         SamplesRequest,
+        ViewsRequest,
         PredictionsRequest,
     )
 }

@@ -26,7 +26,7 @@ class Encoder(BaseModel):
         description="Proven: features move by at most this for a unit of L2 at `input_shape`."
     )
     seconds_per_input: dict[str, float] = Field(
-        description="Estimates of compute, by kind or kind/method. For `samples`, per draw.",
+        description="Estimates of compute, by kind or kind/method. Per input, draw or view.",
         examples=[{"features": 0.0004, "f2iperturb/crown": 1.2}],
     )
     terms: str | None

@@ -6,7 +6,8 @@
     ids                          str
     features                     float32, inputs x dimension; only for a features job
     samples                      float32, draws x dimension; only for a samples job
-    offsets                      int64, with `samples`: the row at which each input's draws begin
+    views                        float32, views x dimension; only for a views job
+    offsets                      int64, with either: the row at which each input's rows begin
     each of the kind's `columns`: float64 for numbers and flags, str for text, else JSON text
     error_index, error_message   one entry for each input that failed
 
@@ -50,6 +51,11 @@ class Result(BaseModel):
     draws: int | None = None
     scale: float | None = Field(
         None, description="A radius at the encoder's size, times this, is one in the image as sent."
+    )
+    views: list[list[float]] | None = Field(None, description="Views x dimension.")
+    view_count: int | None = None
+    choice: list[int] | None = Field(
+        None, description="The views' numbers, where they were chosen."
     )
     label: str | None = Field(None, description="A classifier's answer; null if it abstains.")
     threat: str | None = Field(None, description="What its `radius` counts: l2, synonyms or edits.")
@@ -103,7 +109,7 @@ class Job(BaseModel):
     encoder_digest: str
     method: str | None = None
     counts: Counts
-    queries: int = Field(description="Billed so far: inputs answered, or their draws.")
+    queries: int = Field(description="Billed so far: inputs answered, or their draws or views.")
     compute_seconds: float = 0.0
     created_at: datetime
     finished_at: datetime | None

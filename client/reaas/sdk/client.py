@@ -32,6 +32,8 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 Answers = TypeVar("Answers", bound=Results)
 DrawCounts = Iterable[int | None]
+Views = Iterable[Iterable[Iterable[float]]]
+Choices = Iterable[Iterable[int] | None]
 Resume = str | Path | None
 
 
@@ -192,6 +194,41 @@ class Client:
             return self._submit(
                 session, "samples", dataset, encoder, draws, sigma=float(sigma), **fields
             )
+
+    def views(
+        self,
+        inputs: Source,
+        views: Views,
+        *,
+        choices: Choices | None = None,
+        encoder: str | None = None,
+        resume: Resume = None,
+    ) -> Results:
+        """The features of each image with parts hidden. Each view of each image is one query.
+
+        A view is a list of boxes [left, top, right, bottom], in shares of the width and height.
+        `choices` has the numbers of each image's views, or None to skip it. The result's `views`
+        has a views x dimension array or None for each. The service keeps no copy.
+        """
+        dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
+        with self.session(resume) as session:
+            session.discard_jobs("views")
+            job = self._submit(session, "views", dataset, encoder, numbers, views=boxes)
+            results = job.finish("Views")
+        return _warned(results)
+
+    def submit_views(
+        self,
+        inputs: Source,
+        views: Views,
+        *,
+        choices: Choices | None = None,
+        encoder: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
+        with self.session() as session:
+            return self._submit(session, "views", dataset, encoder, numbers, views=boxes, **fields)
 
     def verify(
         self, inputs: Source, *, encoder: str | None = None, resume: Resume = None, **fields: Any
@@ -382,6 +419,20 @@ def _as_counts(count: Any, counts: DrawCounts | None, inputs: int) -> list[int |
         return [None if draws is None else operator.index(draws) for draws in each]
     except TypeError:
         raise ReaasError("a count of draws must be a whole number") from None
+
+
+def _as_views(views: Views, choices: Choices | None) -> tuple[list[Any], list[Any] | None]:
+    """As plain lists, from arrays and ranges too."""
+    try:
+        boxes = [[[*map(float, box)] for box in view] for view in views]
+    except (TypeError, ValueError):
+        raise ReaasError("each view must be a list of boxes [left, top, right, bottom]") from None
+    if choices is None:
+        return boxes, None
+    try:
+        return boxes, [None if own is None else [*map(operator.index, own)] for own in choices]
+    except TypeError:
+        raise ReaasError("choices must have a list of view numbers or None an input") from None
 
 
 def _path(name: str) -> str:

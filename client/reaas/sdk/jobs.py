@@ -17,6 +17,7 @@ from reaas.sdk.results import Results, from_encoder
 from reaas.sdk.transport import ServiceTransport
 
 _WAIT_SECONDS = 2
+_WITH_ROWS = ("samples", "views")  # kinds that give each input several rows
 _LEAST_SECONDS_A_POLL = 0.25  # a busy service may answer a wait at once
 # An .npz holds counts as floats too.
 _REALS = {
@@ -118,8 +119,9 @@ class Job:
         self.wait()
         results = Results.blank(self._input_ids)
         results.errors |= self.unsent.errors
-        if self._kind == "samples":  # even if every input was skipped, and no job was needed
-            results.samples = [None] * len(results.ids)
+        kind = self.states[0].kind if self._pieces else self._kind
+        if kind in _WITH_ROWS:  # even if every input was skipped, and no job was needed
+            results.samples, results.rows_name = [None] * len(results.ids), kind
         for piece in self._pieces:
             part = self._download(piece)
             results.insert(piece.positions, part)
@@ -155,7 +157,7 @@ class Job:
         return part
 
     def _stream(self, piece: Piece, part: Results) -> list[int]:
-        form = "npz" if piece.state.kind in ("features", "samples") else "jsonl"
+        form = "npz" if piece.state.kind in ("features", *_WITH_ROWS) else "jsonl"
         with tempfile.TemporaryFile() as file:
             self._transport.send("GET", f"{piece.path}/results", params={"format": form}, into=file)
             if form == "npz":
@@ -197,8 +199,8 @@ def _read_npz(file: IO[bytes], part: Results) -> list[int]:
     part.errors = dict(zip(failed, messages, strict=True))
     for index, name in zip(finished, arrays.pop("ids").tolist(), strict=True):
         part.ids[index] = name
-    if "samples" in arrays:
-        own = np.split(arrays.pop("samples"), arrays.pop("offsets")[1:])
+    if rows_name := next((name for name in _WITH_ROWS if name in arrays), None):
+        own = np.split(arrays.pop(rows_name), arrays.pop("offsets")[1:])
         drawn = {index: rows for index, rows in zip(finished, own, strict=False) if len(rows)}
         part.samples = [drawn.get(index) for index in range(len(part.ids))]
     elif len(features := arrays.pop("features")) == len(part.ids):

@@ -23,7 +23,12 @@ class Results:
     errors: dict[int, str] = field(default_factory=dict)
     features: np.ndarray | None = None  # float32, with a row of NaN for an input not answered
     queries: int = 0
-    samples: list[np.ndarray | None] | None = None  # per input: float32, draws x dimension
+    samples: list[np.ndarray | None] | None = None  # per input: float32, draws or views x dimension
+    rows_name: str = "samples"  # of those, in a saved file
+
+    @property
+    def views(self) -> list[np.ndarray | None] | None:
+        return self.samples
 
     @classmethod
     def blank(cls, ids: list[str]) -> "Results":
@@ -50,7 +55,7 @@ class Results:
         features = None if self.features is None else self.features[positions]
         ids, values = [self.ids[i] for i in positions], [self.values[i] for i in positions]
         samples = None if self.samples is None else [self.samples[i] for i in positions]
-        return Results(ids, values, errors, features, samples=samples)
+        return Results(ids, values, errors, features, samples=samples, rows_name=self.rows_name)
 
     def column(self, name: str) -> np.ndarray:
         """Return one number an input, such as its `radius`, and NaN where it has none."""
@@ -103,7 +108,7 @@ def _write_npz(results: Results, path: Path) -> None:
         arrays["features"] = results.features
     if results.samples is not None:
         drawn = [draws for draws in results.samples if draws is not None]
-        arrays["samples"] = np.concatenate(drawn) if drawn else np.zeros((0, 0), np.float32)
+        arrays[results.rows_name] = np.concatenate(drawn) if drawn else np.zeros((0, 0), np.float32)
         counts = [0 if draws is None else len(draws) for draws in results.samples]
         arrays["offsets"] = np.cumsum([0, *counts[:-1]], dtype=np.int64)
     for name in _value_names(results):
@@ -115,7 +120,9 @@ def _write_npz(results: Results, path: Path) -> None:
 
 
 def _write_csv(results: Results, path: Path) -> None:
-    vectors = [name for name in ("features", "samples") if getattr(results, name) is not None]
+    vectors = [
+        name for name in ("features", results.rows_name) if getattr(results, name) is not None
+    ]
     names = ["id", *_value_names(results), *vectors, "error"]
     write_csv(path, names, (_record(results, i) for i in range(len(results.ids))))
 
@@ -141,7 +148,7 @@ def _record(results: Results, position: int) -> dict[str, Any]:
     elif results.features is not None and not np.isnan(results.features[position, 0]):
         record["features"] = results.features[position].tolist()
     elif results.samples and (draws := results.samples[position]) is not None:
-        record["samples"] = draws.tolist()
+        record[results.rows_name] = draws.tolist()
     return record
 
 
