@@ -54,8 +54,9 @@ def data_file(name, folder=None):
 
 def _convert(dataset, path, side):
     if max(to_pixels(next(iter(dataset))).shape[:2]) > side:
-        dataset = resized(dataset, side)
-    images = [to_pixels(raw) for raw in dataset]
+        images = [np.rint(255 * to_pixels(raw)).astype(np.uint8) for raw in resized(dataset, side)]
+    else:
+        images = [to_pixels(raw) for raw in dataset]
     shape = max(image.shape for image in images)  # Tiny-ImageNet has some grey images
     images = np.stack([np.broadcast_to(image, shape) for image in images])
     classes = sorted(set(dataset.labels), key=lambda label: (len(label), label))

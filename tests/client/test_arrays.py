@@ -120,6 +120,6 @@ def test_a_pair_is_inputs_and_labels_but_two_images_or_texts_are_inputs():
 def test_resizing_keeps_colours_and_leaves_a_bad_image_bad():
     flat = np.full((40, 30, 3), [10, 20, 30], np.uint8)
     whole, floats, bad = resized(open_dataset([encoded(flat), flat / 255, b"junk"]), 8)
-    np.testing.assert_array_equal(whole, flat[:8, :8])
+    np.testing.assert_allclose(whole, flat[:8, :8] / 255, rtol=1e-6)
     np.testing.assert_allclose(floats, flat[:8, :8] / 255, rtol=1e-6)
     assert isinstance(bad, InputError)

@@ -18,6 +18,7 @@ from scipy.io import savemat
 from reaas.data import Limits, open_dataset, to_pixels
 from reaas.errors import DataError, InputError
 from tests.client.files import as_parquet, as_zip64, encoded, noise, write_folder, write_zip
+from tests.client.test_full_depth import FILES
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
 IMAGES = noise(2, 2, 2)
@@ -52,6 +53,10 @@ SEEDS = {
     "labels": ("a.npz", ARRAYS["labels.npy"], lambda data: zipped(ARRAYS | {"labels.npy": data})),
     "zip": ("a.zip", write_zip(io.BytesIO(), {"é/1.png": encoded(IMAGES[0])}).getvalue(), bytes),
     "tiff": ("a.tif", encoded(IMAGES[0], "TIFF"), bytes),
+    **{
+        name: ("a.png", FILES[name][0], bytes)
+        for name in ("png", "tiff-lzw", "tiff-palette", "ppm-plain", "avif-10", "heic-10")
+    },
     "jsonl": ("a.jsonl", "\n".join(map(json.dumps, LINES)).encode(), bytes),
     "array": ("a.json", json.dumps(LINES).encode(), bytes),
     "parquet": (

@@ -7,10 +7,10 @@ from pathlib import Path
 from reaas.data.dataset import Dataset, Limits, RawInput, checked_ids, one_by_one
 from reaas.errors import InputError
 
-# The last three do not decode. They are listed so that they fail by name and do not go missing.
+# The last does not decode. It is listed so that such files fail by name and do not go missing.
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif", ".jxl"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jxl"),
 )
 
 

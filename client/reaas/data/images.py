@@ -4,16 +4,20 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from reaas.data.dataset import Limits, RawInput
+from reaas.data.full_depth import full_depth, stored_mode
 from reaas.errors import InputError, machine_fault
 
 # Pillow knows more formats, and runs an outside program for some of them.
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+pi_heif.register_heif_opener()
 # What undoes each of EXIF's orientations.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -35,7 +39,7 @@ def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
     """Return height x width x (1 or 3) values: uint8, or floats in [0, 1]."""
     if isinstance(raw, bytes):
         with _opened(raw, max_pixels) as image:
-            raw = upright_pixels(image)
+            raw = _file_pixels(raw, image)
     pixels = _as_image_array(raw, max_pixels)
     return checked_values(pixels)
 
@@ -55,6 +59,16 @@ def is_image_file(path: Path) -> bool:
             return True
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
         return isinstance(error, Image.DecompressionBombError)
+
+
+def _file_pixels(file: bytes, image: Image.Image) -> np.ndarray:
+    if (samples := full_depth(file, image)) is None:
+        return upright_pixels(image)
+    if (turn := _turn(image)) is not None:
+        planes = map(Image.fromarray, samples.values.astype(np.uint16).transpose(2, 0, 1))
+        turned = np.dstack([np.asarray(plane.transpose(turn)) for plane in planes])
+        samples = replace(samples, values=turned)
+    return samples.on_white()
 
 
 def upright_pixels(image: Image.Image) -> np.ndarray:
@@ -135,7 +149,7 @@ def _as_image_array(raw: RawInput, max_pixels: int) -> np.ndarray:
 
 
 def _is_grey(image: Image.Image) -> bool:
-    return Image.getmodebase(image.mode) == "L"
+    return Image.getmodebase(image.mode) == "L" or stored_mode(image) == "LA;16B"
 
 
 @contextmanager

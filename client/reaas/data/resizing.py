@@ -30,9 +30,8 @@ def _resize(raw: RawInput, side: int) -> RawInput:
         pixels = to_pixels(raw)
     except InputError as error:
         return error
-    if pixels.dtype != np.uint8:
-        pixels = pixels.astype(np.float32)
-    planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
+    # Not rounded to 8 bits again, which would turn the least change into a whole level.
+    top = 255 if pixels.dtype == np.uint8 else 1
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
     smaller = (plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes)
-    small = np.dstack([np.asarray(plane) for plane in smaller])
-    return small if small.dtype == np.uint8 else small.clip(0, 1)
+    return (np.dstack([np.asarray(plane) for plane in smaller]) / top).clip(0, 1)
