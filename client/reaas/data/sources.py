@@ -64,8 +64,8 @@ def open_dataset(
     try:
         if part in SPLITS and folder and not path.exists():
             path, split = Path(folder), part
-        found = progress.counter(f"Reading {name}")
-        dataset = _checked(_read_path(path, split, limits, choices, found))
+        dataset = _read_path(path, split, limits, choices, progress.counter(f"Reading {name}"))
+        dataset = _checked(dataset)
     except DataError as error:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
