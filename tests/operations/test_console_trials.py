@@ -4,13 +4,17 @@ import base64
 
 import numpy as np
 import pytest
+import torch
 
 from api.console import radius
 from db.catalog import encoders
+from models.files import save_encoder
+from reaas.certification.heads.head import WordOffsets
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import inputs, submit, upload
 from tests.support.tiny import png_input, random_images
+from tests.text.encoders import random_encoder
 
 pytestmark = pytest.mark.parametrize("servers", ["embedded"], indirect=True)
 PAGE = "/console/classifiers/pets"
@@ -83,3 +87,18 @@ def test_a_large_picture_is_changed_in_its_middle_and_a_text_in_its_longest_word
         ("long", "any word"),
         (" film", ""),
     ]
+
+
+@pytest.mark.parametrize(("tokeniser", "replaced"), [(2, "很好"), (3, "很")])
+def test_a_change_is_shown_in_the_words_of_the_head(
+    service, alice, console, tmp_path, tokeniser, replaced
+):
+    save_encoder(random_encoder("pooled"), tmp_path / "words")
+    service.stack.add_encoder("words", tmp_path / "words")
+    offsets = WordOffsets(["好", "很", "很好"], torch.tensor([[60.0, -60, -60]] * 3))
+    options = {"certifier": "edits", "settings": {"tokeniser": tokeniser}, "word_offsets": offsets}
+    host(alice, "topics", head_file(service, "words", **options))
+    form = {"csrf": csrf(console, "console"), "once": "one", "text": "很好 很好 很好"}
+    page = console.post("/console/classifiers/topics", data=form).headers["Location"]
+    service.work()
+    assert f"<del>{replaced}</del>" in console.get(page).text
