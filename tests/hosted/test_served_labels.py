@@ -119,6 +119,14 @@ CASES = {
         towards_other_classes,
         {"radius": 0.12, "max_draws": 80},
     ),
+    # Taking every draw gives radii that end close to a tie.
+    "noise-in-full": Case(
+        "plane",
+        sector_head("noise", sigma=SIGMA),
+        images(50),
+        towards_other_classes,
+        {"max_draws": 256},
+    ),
     "synonyms": Case("words", random_head(3, seed=1), texts(150), with_synonyms),
     "edits": Case(
         "words",
