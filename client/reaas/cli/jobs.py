@@ -101,7 +101,8 @@ def features(
     client = connect()
     dataset = open_dataset(data, progress=client.progress)
     chosen = client.encoder(encoder, dataset.modality)
-    with client.session(resume=out or f"reaas-{fingerprint(data)[:8]}") as session:
+    resume = out or f"reaas-{fingerprint(data)[:8]}"
+    with client.session(resume, anonymous=False) as session:
         if out is not None and not no_wait:
             results = session.run("Features", "features", dataset, chosen, webhook_url=webhook)
             save_results(results, out, client.progress)

@@ -97,22 +97,22 @@ class Client:
     def account(self) -> schemas.Account:
         return self.transport.fetch(schemas.Account, "GET", "/v1/account")
 
-    def session(self, resume: Resume = None) -> Session:
+    def session(self, resume: Resume = None, *, anonymous: bool = True) -> Session:
         """Begin requests that share their uploads, with a journal beside `resume` if given."""
         folder = None if resume is None else Path(f"{resume}.resume")
-        return Session(self.transport, self.progress, Journal(folder))
+        return Session(self.transport, self.progress, Journal(folder), anonymous=anonymous)
 
     def features(
         self, inputs: Source, *, encoder: str | None = None, resume: Resume = None
     ) -> np.ndarray:
         """Return inputs x dimension float32 values. A bad input gives NaN and a warning."""
-        with self.session(resume) as session:
+        with self.session(resume, anonymous=False) as session:
             job = self._submit(session, "features", inputs, encoder, waits=True)
             results = job.finish("Features")
         return _warned(results).require_features()
 
     def submit_features(self, inputs: Source, *, encoder: str | None = None, **fields: Any) -> Job:
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return self._submit(session, "features", inputs, encoder, **fields)
 
     def f2iperturb(
@@ -129,7 +129,7 @@ class Client:
         A feature radius of None skips its input, free of charge. That, or a bad input, gives NaN.
         """
         radii, origin = _as_radii(feature_radii), origin_of(feature_radii)
-        with self.session(resume) as session:
+        with self.session(resume, anonymous=False) as session:
             job = self._submit(
                 session, "f2iperturb", inputs, encoder, radii, origin, waits=True, method=method
             )
@@ -150,7 +150,7 @@ class Client:
     ) -> Job:
         """Also takes `method`, `attack`, and `sign`, which gives each result a `certificate`."""
         radii, origin = _as_radii(feature_radii), origin_of(feature_radii)
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return self._submit(session, "f2iperturb", inputs, encoder, radii, origin, **fields)
 
     def samples(
@@ -171,7 +171,7 @@ class Client:
         """
         dataset = open_dataset(inputs)
         draws = _as_counts(count, counts, len(dataset))
-        with self.session(resume) as session:
+        with self.session(resume, anonymous=False) as session:
             session.discard_jobs()
             job = self._submit(session, "samples", dataset, encoder, draws, sigma=float(sigma))
             results = job.finish("Draws")
@@ -190,7 +190,7 @@ class Client:
         """Its results count towards the account's storage, until `Job.delete` or their expiry."""
         dataset = open_dataset(inputs)
         draws = _as_counts(count, counts, len(dataset))
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return self._submit(
                 session, "samples", dataset, encoder, draws, sigma=float(sigma), **fields
             )
@@ -211,7 +211,7 @@ class Client:
         has a views x dimension array or None for each. The service keeps no copy.
         """
         dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
-        with self.session(resume) as session:
+        with self.session(resume, anonymous=False) as session:
             session.discard_jobs("views")
             job = self._submit(session, "views", dataset, encoder, numbers, views=boxes)
             results = job.finish("Views")
@@ -227,7 +227,7 @@ class Client:
         **fields: Any,
     ) -> Job:
         dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return self._submit(session, "views", dataset, encoder, numbers, views=boxes, **fields)
 
     def verify(
@@ -246,9 +246,10 @@ class Client:
         return _warned(verification)
 
     def submit_verify(self, inputs: Source, *, encoder: str | None = None, **fields: Any) -> Job:
+        """Unlike `verify`, it sends the ids and their order, so that anyone can read the job."""
         dataset = open_dataset(inputs)
         chosen = self.encoder(encoder, dataset.modality)
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return submit_verification(session, dataset, chosen, fields)
 
     def predict(
@@ -259,13 +260,13 @@ class Client:
         Takes `radius`, `max_draws` and `method`. By noise, drawing stops once `radius` is proven
         or out of reach, or at `max_draws`.
         """
-        with self.session(resume) as session:
+        with self.session(resume, anonymous=False) as session:
             job = self._submit_predict(session, classifier, inputs, waits=True, **fields)
             results = job.finish("Predictions")
         return _warned(Predictions(**vars(results)))
 
     def submit_predict(self, classifier: str, inputs: Source, **fields: Any) -> Job:
-        with self.session() as session:
+        with self.session(anonymous=False) as session:
             return self._submit_predict(session, classifier, inputs, **fields)
 
     def add_classifier(self, name: str, head: str | Path) -> schemas.Classifier:

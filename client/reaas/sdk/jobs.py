@@ -59,6 +59,7 @@ class Job:
         self._input_ids = input_ids
         self._kind = kind
         self.unsent = Results([*input_ids], [], unsent)  # the inputs that failed before upload
+        self.real_ids: dict[str, str] = {}  # by the made-up ids that results may speak of
 
     @property
     def ids(self) -> list[str]:

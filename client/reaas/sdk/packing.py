@@ -19,6 +19,7 @@ from reaas.data.digests import netpbm_file
 from reaas.data.folders import ID_COMMENT
 from reaas.data.images import check_size
 from reaas.errors import InputError
+from reaas.sdk.scrambling import Stream
 
 _FILE_OVERHEAD = 1024  # headers and directories that a whole upload has
 _MAX_VALUES_AS_JSON = 50_000
@@ -132,13 +133,14 @@ def usual_array(dataset: Dataset) -> Hashable:
 
 
 def pack(
-    dataset: Dataset, limits: schemas.Limits, errors: dict[int, str], usual: Hashable
+    inputs: Stream, ids: list[str], limits: schemas.Limits, errors: dict[int, str], usual: Hashable
 ) -> Iterator[UploadPart]:
     """Yield each part once it is full. An input that cannot be sent goes into `errors`."""
     max_bytes = min(limits.max_upload_bytes, limits.max_stored_bytes)
     max_inputs = min(limits.max_inputs, limits.max_json_bytes // 32)  # a radius each, in JSON
     parts: dict[Hashable, UploadPart] = {}
-    for position, (name, raw) in enumerate(zip(dataset.ids, dataset, strict=True)):
+    for position, raw in inputs:
+        name = ids[position]
         try:
             form, content = _encode(name, raw, usual, limits)
             if len(content) + 4 * len(name) + 2 * _FILE_OVERHEAD > max_bytes:

@@ -43,7 +43,7 @@ class Results:
             self.samples = self.samples or [None] * len(self.ids)
             for position, draws in zip(positions, part.samples, strict=True):
                 self.samples[position] = draws
-        if len(positions) == len(self.ids):
+        if positions == [*range(len(self.ids))]:
             self.features = part.features  # spares a copy of what may be gigabytes
         elif part.features is not None:
             if self.features is None:

@@ -1,6 +1,7 @@
 """Requests that share their uploads and, given a journal, outlive an interruption."""
 
 import hashlib
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from reaas.sdk.jobs import Job, Piece, find_job, job_path
 from reaas.sdk.journal import Journal, fingerprint
 from reaas.sdk.packing import MIXED, inline_if_small, pack, usual_array
 from reaas.sdk.results import Results
+from reaas.sdk.scrambling import Stream, in_order, scrambled, secret_ranks
 from reaas.sdk.transport import ServiceError, ServiceTransport
 
 _WAIT_SECONDS = 10  # after which a small job is followed like any other, with its progress shown
@@ -30,6 +32,7 @@ class _Packed:
     """How a data set was cut up: each part's positions and digest, and what could not be sent."""
 
     dataset: Dataset
+    ids: list[str]  # as they were sent
     usual: Hashable
     parts: list[tuple[list[int], str]]
     errors: dict[int, str]
@@ -38,10 +41,14 @@ class _Packed:
 class Session:
     """A context manager. Leaving it without an error deletes the uploads and the journal.
 
-    After `discard_jobs`, it then deletes those jobs too.
+    After `discard_jobs`, it then deletes those jobs too. An `anonymous` session sends neither the
+    inputs' ids nor their order, which may both tell their classes. Results have the caller's.
     """
 
-    def __init__(self, transport: ServiceTransport, progress: Progress, journal: Journal) -> None:
+    def __init__(
+        self, transport: ServiceTransport, progress: Progress, journal: Journal, *, anonymous: bool
+    ) -> None:
+        self.anonymous = anonymous
         self.progress = progress
         self.journal = journal
         self._transport = transport
@@ -81,15 +88,16 @@ class Session:
         encoder: schemas.Encoder | str | None,
         arguments: Sequence[Any] | None = None,
         *,
-        inputs: list[dict[str, Any]] | None = None,
+        inputs: dict[int, dict[str, Any]] | None = None,
         whole: bool = False,
         wait: int = 0,
         **fields: Any,
     ) -> Job:
         """Start jobs of a kind. `arguments` has an entry for each input; None skips that input.
 
-        The data is uploaded, unless `inputs` holds it as JSON. With `whole`, data that needs more
-        than one job is refused before any is started. A job has `wait` seconds to end at once.
+        The data is uploaded, unless `inputs` holds it by position, as JSON to send as it stands.
+        With `whole`, data that needs more than one job is refused before any is started. A job has
+        `wait` seconds to end at once.
         """
         request = schemas.JOB_KINDS[kind]
         fields["encoder"] = encoder.digest if isinstance(encoder, schemas.Encoder) else encoder
@@ -98,10 +106,10 @@ class Session:
         if inputs is None:
             parts = self._parts(dataset, errors, whole)
         else:
-            parts = iter([([*range(len(inputs))], "inline", None)])
+            parts = iter([(list(inputs), "inline", None)])
         pieces = []
         for positions, digest, file in parts:
-            body = dict(fields) if inputs is None else fields | {"inputs": inputs}
+            body = dict(fields) if inputs is None else fields | {"inputs": list(inputs.values())}
             if arguments is not None and request.arguments_field:
                 own = [None if i in errors else arguments[i] for i in positions]
                 if all(argument is None for argument in own):
@@ -125,8 +133,9 @@ class Session:
 
         That fits the service's limits, and takes ids that a request's body cannot.
         """
-        if self.journal.folder or not (inputs := inline_if_small(dataset)):
+        if self.anonymous or self.journal.folder or not (small := inline_if_small(dataset)):
             return None
+        inputs = dict(enumerate(small))
         try:
             job = self.submit(kind, dataset, *request, inputs=inputs, wait=_WAIT_SECONDS, **fields)
         except ServiceError as error:
@@ -138,10 +147,23 @@ class Session:
     def job(self, *ids: str) -> Job:
         return find_job(self._transport, self.progress, ids)
 
+    def sent_ids(self, dataset: Dataset) -> list[str]:
+        """What the service calls the inputs of a data set that was uploaded."""
+        return self._packed[id(dataset)].ids
+
+    def blocks(self, count: int, size: int) -> list[list[int]]:
+        """Cut positions into blocks, each for a request. Consecutive ones would share a class."""
+        blocks = secret_ranks(count, self.journal.run) // max(size, 1)
+        order, ends = np.argsort(blocks, kind="stable"), np.cumsum(np.bincount(blocks))
+        return [block.tolist() for block in np.split(order, ends)[:-1]]
+
     def branch(self, name: str) -> "Session":
-        """A silent session for one step, whose uploads and data are let go when it ends."""
+        """A silent session for one step, whose uploads and data are let go when it ends.
+
+        It keeps the order that it is given, so that `job` finds the same results again.
+        """
         journal = Journal(self.journal.folder and self.journal.folder / f"{name}.resume")
-        return Session(self._transport, Progress(shown=False), journal)
+        return Session(self._transport, Progress(shown=False), journal, anonymous=False)
 
     @cached_property
     def _limits(self) -> schemas.Limits:
@@ -154,26 +176,42 @@ class Session:
         if id(dataset) in self._packed:
             yield from ((*part, None) for part in self._packed[id(dataset)].parts)
         else:
-            yield from self._pack(dataset, usual_array(dataset))
+            yield from self._pack(dataset, usual_array(dataset), 2 * self._limits.max_upload_bytes)
         errors |= self._packed[id(dataset)].errors
 
-    def _pack(self, dataset: Dataset, usual: Hashable) -> Iterator[_Part]:
-        packed = _Packed(dataset, usual, [], {})
-        for part in pack(dataset, self._limits, packed.errors, usual):
+    def _pack_as_one(self, dataset: Dataset) -> None:
+        count, size = self._limits.max_inputs, self._limits.max_upload_bytes
+        if id(dataset) in self._packed and len(self._packed[id(dataset)].parts) == 1:
+            return
+        for usual in (usual_array(dataset), MIXED) if len(dataset) <= count else ():
+            if len([*self._pack(dataset, usual, group_bytes=math.inf)]) <= 1:
+                return
+        raise LimitError(
+            f"these inputs must share one upload, of at most {count:,} inputs and {size:,} "
+            "bytes: take fewer, or resize them"
+        )
+
+    def _pack(self, dataset: Dataset, usual: Hashable, group_bytes: float) -> Iterator[_Part]:
+        packed = _Packed(dataset, dataset.ids, usual, [], {})
+        inputs: Stream = enumerate(dataset)
+        if self.anonymous and not self._was_sent_openly(dataset, usual):
+            ranks = secret_ranks(len(dataset), self.journal.run)
+            packed.ids, inputs = [*map(str, ranks)], scrambled(dataset, ranks, group_bytes)
+        for part in pack(inputs, packed.ids, self._limits, packed.errors, usual):
             with part.finish() as file:
                 packed.parts.append((part.positions, _digest(file)))
                 yield *packed.parts[-1], file
         self._packed[id(dataset)] = packed
 
-    def _pack_as_one(self, dataset: Dataset) -> None:
-        count, size = self._limits.max_inputs, self._limits.max_upload_bytes
-        if len([*self._parts(dataset, {}, whole=False)]) <= 1:
-            return
-        if len(dataset) > count or len([*self._pack(dataset, MIXED)]) > 1:
-            raise LimitError(
-                f"these inputs must share one upload, of at most {count:,} inputs and {size:,} "
-                "bytes: take fewer, or resize them"
-            )
+    def _was_sent_openly(self, dataset: Dataset, usual: Hashable) -> bool:
+        """Data that a journal of version 1 began to send goes on so, or it would be paid twice."""
+        if self.journal.version > 1:
+            return False
+        for part in pack(enumerate(dataset), dataset.ids, self._limits, {}, usual):
+            with part.finish() as file:
+                if f"upload:{_digest(file)}" in self.journal.entries:
+                    return True
+        return False
 
     def _earlier_job(self, key: str) -> schemas.Job | None:
         job_id = self.journal.entries.get(key)
@@ -200,8 +238,8 @@ class Session:
         if known and self._transport.find(schemas.Upload, f"/v1/uploads/{known}"):
             return known
         if file is None:
-            usual = self._packed[id(dataset)].usual
-            for part in pack(dataset.select(positions), self._limits, {}, usual):
+            packed, inputs = self._packed[id(dataset)], in_order(dataset, positions)
+            for part in pack(inputs, packed.ids, self._limits, {}, packed.usual):
                 with part.finish() as again:
                     if _digest(again) == digest:
                         return self._upload(dataset, positions, digest, again)

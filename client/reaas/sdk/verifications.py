@@ -1,5 +1,6 @@
 """From a user's images, negatives and classifier to a verification job, and its results."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -10,9 +11,12 @@ from reaas.data import Dataset, Source, open_dataset
 from reaas.data.dataset import label_text
 from reaas.errors import DataError, InputError, ReaasError
 from reaas.sdk.jobs import Job
+from reaas.sdk.journal import fingerprint
 from reaas.sdk.packing import inline
 from reaas.sdk.results import Results
 from reaas.sdk.session import Session
+
+_NEGATIVE_IN_A_NOTE = re.compile(r"(?<=features of negative )\S+")
 
 
 @dataclass
@@ -25,6 +29,14 @@ class Verification(Results):
     def of(cls, job: Job, label: str) -> "Verification":
         results = job.finish(label)
         results.require_an_answer()
+
+        def real(name: str) -> str:
+            return job.real_ids.get(name, name)
+
+        for values in filter(None, results.values):
+            values["negative_ids"] = [*map(real, values["negative_ids"])]
+            if "note" in values:
+                values["note"] = _NEGATIVE_IN_A_NOTE.sub(lambda name: real(name[0]), values["note"])
         return cls(**vars(results), summary=job.states[0].summary or {})
 
 
@@ -45,9 +57,28 @@ def submit_verification(
     labels = None if labels is None else [_plain(label) for label in labels]
     if isinstance(fields.get("negatives"), Integral | float | str | None):
         # Negatives are drawn within a job, so the data cannot be split over several.
-        return session.submit("verifications", dataset, encoder, labels, whole=True, **fields)
-    inputs = _with_negatives(dataset, fields.pop("negatives"))
-    return session.submit("verifications", dataset, encoder, labels, inputs=inputs, **fields)
+        job = session.submit("verifications", dataset, encoder, labels, whole=True, **fields)
+        job.real_ids = dict(zip(session.sent_ids(dataset), dataset.ids, strict=True))
+        return job
+    inputs, real_ids = dict(enumerate(_with_negatives(dataset, fields.pop("negatives")))), {}
+    if session.anonymous:
+        inputs, real_ids = _anonymous(inputs)
+    job = session.submit("verifications", dataset, encoder, labels, inputs=inputs, **fields)
+    job.real_ids = real_ids
+    return job
+
+
+def _anonymous(inputs: dict[int, dict[str, Any]]) -> tuple[dict[int, Any], dict[str, str]]:
+    """The inputs without ids, in the order of their contents, and their negatives' real ids."""
+    for item in inputs.values():
+        del item["id"]
+    by_content = sorted(inputs, key=lambda place: fingerprint(inputs[place] | {"negatives": None}))
+    real_ids: dict[str, str] = {}
+    for position in by_content:
+        for negative in inputs[position]["negatives"]:
+            made_up = f"negative-{len(real_ids)}"
+            real_ids[made_up], negative["id"] = negative["id"], made_up
+    return {position: inputs[position] for position in by_content}, real_ids
 
 
 def _plain(value: Any) -> Any:
