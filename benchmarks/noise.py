@@ -25,7 +25,7 @@ from models import load_encoder
 from models.image.draws import rescaled
 from models.precision import has_bfloat16
 from models.ready import READY_MADE
-from reaas.certification.heads import load_head
+from reaas.certification.head import read_head
 from service.registration import register
 from workers.device import usable_cores
 
@@ -83,7 +83,7 @@ def main():
     parser.add_argument("--images", type=int, default=36)
     arguments = parser.parse_args()
     torch.set_num_threads(usable_cores())
-    head = load_head(arguments.run / "head.safetensors", certifiers=["noise"])
+    head = read_head(arguments.run / "head.safetensors", ["noise"])
     sigma, radius = head.settings["sigma"], head.settings["radius"]
     with np.load(data_file(f"{arguments.data}-test")) as test:
         pixels, labels = (test[name][: arguments.images] for name in ("images", "labels"))

@@ -172,7 +172,7 @@ classifiers = Table(
     Column("id", Text, primary_key=True),
     required("account_id", ForeignKey("accounts.id")),
     *(required(name, Text) for name in ("name", "digest", "encoder", "modality", "threat")),
-    required("head", JSON),  # `kinds.heads.HeadFacts`
+    required("head", JSON),  # `reaas.certification.head_file.HeadFacts`
     required("bytes", BigInteger),
     required("created_at", Moment),  # putting it again moves it to now
     Column("deleted_at", Moment),  # the row stays while an active job needs it

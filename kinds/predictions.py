@@ -1,5 +1,6 @@
 """Predictions of a hosted classifier. An input's argument is the most that it can be billed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -7,26 +8,35 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kinds.base import INPUT_COLUMNS, SIGNING_SECONDS, Columns, JobKind, Unanswerable
-from kinds.heads import HeadFacts
-from reaas.certification.methods import certifier_of
-from reaas.certification.methods.certifier import Certifier
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.head_file import HeadFacts, HeadFile
+from reaas.certification.method import Method, Price
+from reaas.certification.methods import certifier_names, method_of
+from reaas.certification.options import CertifyOptions
+from reaas.errors import DataError, OptionError
 from reaas.schemas import Encoder, Limits, PredictionsRequest
-
-_SECONDS_A_MULTIPLY_ADD = 1e-10
-_CROWN_TRIALS = 8  # of a usual search, which stops at 40
-_SECONDS_A_SCORE = 1e-7  # of one word for one class
-_LETTERS_A_NEW_WORD = 2  # a word sent alone costs the encoder about as much as three in a text
 
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
 _SIGNED = (*_ANSWER, "failure_probability", "draws", "cut_short")
 
 
-def hosted_certifier(head: HeadFacts, encoder: Encoder, **asked: Any) -> Certifier:
-    """The certifier that `reaas certify --from` would use. It loads no torch until it runs."""
-    asked["radius"] = asked.get("radius") or head.radius
-    return certifier_of(head.certifier)(encoder, CertifyOptions(**asked), head.certifier)
+def examine_head(content: bytes) -> tuple[HeadFacts, bytes]:
+    """Its facts, and the file to keep. Raises `DataError` unless a worker can safely use it."""
+    file = HeadFile(content)
+    if file.certifier not in (known := certifier_names()):
+        raise DataError(f"this head cannot be hosted: its certifier is not {', '.join(known)}")
+    return file.facts(method_of(file.certifier).examine(file)), file.content
+
+
+def hosted_method(
+    certifier: str, settings: Mapping[str, Any], encoder: Encoder, asked: Mapping[str, Any]
+) -> Method:
+    """As `reaas certify --from` would make it, less the fields that it has no use for."""
+    method = method_of(certifier)
+    flags = {name: value for name, value in asked.items() if hasattr(method.declared, name)}
+    return method(
+        encoder, CertifyOptions.of(radius=asked.get("radius"), **flags), certifier, settings
+    )
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,16 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     sizes: np.ndarray
 
     @cached_property
-    def _certifier(self) -> Certifier:
-        return hosted_certifier(self.head, self.encoder, **self._asked)
+    def _method(self) -> Method:
+        settings = {"radius": self.head.radius} | self.head.settings
+        try:
+            return hosted_method(self.head.certifier, settings, self.encoder, self._asked)
+        except OptionError as error:
+            raise Unanswerable(error.field, f"it {error.problem}") from None
+
+    @cached_property
+    def _price(self) -> Price:
+        return self._method.price(self.head, self.sizes)
 
     @property
     def _asked(self) -> dict[str, Any]:
@@ -53,7 +71,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     @property
     def method(self) -> str:
-        return self.request.method or self._certifier.method
+        return self.request.method or self._method.proof
 
     @property
     def classifier_id(self) -> str:
@@ -61,7 +79,9 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     @property
     def methods(self) -> list[str]:
-        return self.facts.methods if "method" in self._certifier.takes else [self._certifier.method]
+        return (
+            self.facts.methods if hasattr(self._method.options, "method") else [self._method.proof]
+        )
 
     def options(self) -> dict[str, Any]:
         return {
@@ -73,52 +93,23 @@ class PredictionsKind(JobKind[PredictionsRequest]):
         }
 
     def arguments(self, count: int) -> list[Any]:
-        return [self._certifier.most_queries(size) for size in self.sizes.tolist()]
+        return self._price.queries.tolist()
 
     def check(self, count: int, limits: Limits) -> None:
-        certifier, longest = self._certifier, limits.max_input_seconds
-        if obstacle := certifier.obstacle():  # all others were ruled out when the head was put
-            raise Unanswerable("max_draws", obstacle.replace("--max-draws", "it"))
-        if error := certifier.threat.radius_error(self.request.radius or 0):
-            raise Unanswerable("radius", error.replace("--radius", "it"))
-        if self.head.certifier != "edits" and (seconds := self._usual_seconds()) > longest:
+        price, longest = self._price, limits.max_input_seconds
+        if (seconds := price.encoder_seconds + price.head_seconds) > longest:
             raise Unanswerable(
-                "max_draws" if self.head.certifier == "noise" else "classifier",
+                price.field,
                 f"an input would take about {seconds:,.0f} seconds, and the limit is {longest:g}",
             )
 
     def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
-        if self.facts.modality == "image":
-            cost = self._usual_seconds()
-            return self.facts.input_seconds(cost, sizes), cost
-        if self.head.certifier == "edits":
-            seconds = self._word_seconds() * sizes / _LETTERS_A_NEW_WORD + SIGNING_SECONDS
-        else:
-            seconds = self.facts.input_seconds(self._bounds_seconds(), sizes) + self._head_seconds()
-        return seconds, float(seconds.max())
-
-    def _usual_seconds(self) -> float:
-        """For an image, or for a text of 250 words."""
-        if self.head.certifier != "noise":
-            return self._bounds_seconds() + self._head_seconds()
-        draws = self._certifier.most_queries(0)
-        return draws * (self.facts.offers["samples"] + self._head_seconds())
-
-    def _bounds_seconds(self) -> float:
-        return self.facts.offers["features"] + self.facts.offers[f"f2iperturb/{self.method}"]
-
-    def _word_seconds(self) -> float:
-        scores = len(self.head.classes) * _SECONDS_A_SCORE
-        voting = self.head.multiply_adds * _SECONDS_A_MULTIPLY_ADD + scores
-        return self.facts.offers["features"] / 250 + voting
-
-    def _head_seconds(self) -> float:
-        """CROWN passes through the head once for each neuron, and smoothing for each sample."""
-        passes = {
-            "crown": _CROWN_TRIALS * sum(self.head.widths[1:]),
-            "smoothing": self._certifier.options.samples,
-        }.get(self.head.certifier, 1)
-        return passes * self.head.multiply_adds * _SECONDS_A_MULTIPLY_ADD + SIGNING_SECONDS
+        price = self._price
+        besides = price.head_seconds + SIGNING_SECONDS
+        seconds = self.facts.input_seconds(price.encoder_seconds, sizes) + besides
+        seconds += price.seconds_a_character * sizes
+        is_image = self.facts.modality == "image"
+        return seconds, price.encoder_seconds + besides if is_image else float(seconds.max())
 
     @classmethod
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:

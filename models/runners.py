@@ -19,8 +19,8 @@ RUNNERS = {
     ("keyed_samples", "image"): "models.image.runners:run_keyed_samples",  # no job has this kind
     ("views", "image"): "models.image.views:run_views",
     ("verifications", "image"): "models.image.rvcl.runner:run_verifications",
-    ("predictions", "image"): "models.hosting.runner:run_predictions",
-    ("predictions", "text"): "models.hosting.runner:run_predictions",
+    ("predictions", "image"): "models.hosting:run_predictions",
+    ("predictions", "text"): "models.hosting:run_predictions",
     ("features", "text"): "models.text.runners:run_features",
     ("f2iperturb", "text"): "models.text.runners:run_f2iperturb",
 }
@@ -40,7 +40,7 @@ class ChunkRequest:
     checkpoint: Callable[[], None] = lambda: None
     # Any inputs of the job, with their ids, by index.
     fetch: Callable[[Sequence[int]], list[tuple[str, RawInput]]] | None = None
-    # For predictions: the job's `reaas.certification.heads.Head`.
+    # For predictions: the job's `reaas.certification.head.Head`.
     head: Any = None
     # For predictions: the service's secret, which their noise follows from. It is never shown.
     secret: bytes = field(default=b"", repr=False)

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from models.encoder import tensors_under
-from reaas.certification.heads.fitting import rate_share
+from reaas.certification.fitting import rate_share
 from reaas.data import Dataset
 from reaas.errors import ReaasError
 

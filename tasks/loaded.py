@@ -72,7 +72,7 @@ class LoadedHeads:
         return found[1]
 
     def _load(self, classifier_id: str) -> tuple[int, Any]:
-        from models.hosting.runner import load_hosted_head
+        from models.hosting import load_hosted_head
 
         try:
             with self._database.reading() as connection:

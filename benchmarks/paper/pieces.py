@@ -15,9 +15,13 @@ from models.image.audit.stealing import StealSettings, audit_stealing, student_s
 from models.image.f2iperturb import Queries, f2iperturb
 from models.image.pretrain.images import load_images
 from models.training import Run
-from reaas.certification.heads import load_head, train_head
-from reaas.certification.heads.smoothing import ABSTAIN, Smoothed
-from reaas.certification.heads.training import HELD_OUT_SHARE, RADIUS_EXPONENT, TRIAL_SAMPLES
+from reaas import load_head, train_head
+from reaas.certification.methods.bounds.smoothing import ABSTAIN, Smoothed
+from reaas.certification.methods.bounds.training import (
+    HELD_OUT_SHARE,
+    RADIUS_EXPONENT,
+    TRIAL_SAMPLES,
+)
 from reaas.certification.methods.seaas.noise import train_under_noise
 from reaas.certification.methods.seaas.stacks import Stacks
 

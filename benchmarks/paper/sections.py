@@ -8,8 +8,8 @@ from benchmarks.paper.report import Plot, Score, Table
 from benchmarks.paper.settings import DATA, METHODS, OURS, PLAIN, Bundled, Trained
 from models.bundled import bundled_encoders
 from models.files import load_encoder
-from reaas.certification.heads.smoothing import SELECTION_SAMPLES
-from reaas.certification.heads.training import TRADEOFFS
+from reaas.certification.methods.bounds.smoothing import SELECTION_SAMPLES
+from reaas.certification.methods.bounds.training import TRADEOFFS
 
 KINDS = ("BC", "SC")
 SPECTRAL = "MoCo + spectral"

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.soundness.attacks import changes_class, fails_claim, moves_features, served
 from models.runners import ChunkRequest, run_chunk
-from reaas.certification.heads.head import Head
+from reaas.certification.methods.bounds.head import FeatureHead
 
 # What `alpha-crown` and `beta-crown` may spend on an image.
 SECONDS = 0.2
@@ -41,7 +41,9 @@ def f2iperturb(encoder, method, pixels, feature_radii, inflation=1.0):
 
 def head(graph, certifier, features, inflation=1.0):
     classes = list(map(str, range(graph.sizes[-1])))
-    radii = inflation * Head("mlp", certifier, classes, graph).certify(features).feature_radii
+    radii = (
+        inflation * FeatureHead("mlp", certifier, classes, graph).certify(features).feature_radii
+    )
     return Tally.of(radii, lambda i: changes_class(graph, features[i], radii[i]))
 
 

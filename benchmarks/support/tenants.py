@@ -21,7 +21,7 @@ def linear_head(encoder_digest, certifier, **settings):
     import torch
 
     from reaas.bounds import Graph, Linear
-    from reaas.certification.heads import Head
+    from reaas.certification.head import Head
 
     weight = torch.randn(3, DIMENSION, generator=torch.Generator().manual_seed(0)).double()
     graph = Graph.chain([DIMENSION], [Linear(weight, -weight.mean(dim=1) / 4)])

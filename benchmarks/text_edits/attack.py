@@ -8,10 +8,12 @@ import reaas
 from benchmarks.client_runs import print_row
 from benchmarks.datasets import data_file
 from benchmarks.text_edits.runs import ENCODER, OUT
-from reaas.certification.methods.certifier import HEAD_FILE
+from reaas.certification.head import read_head
 from reaas.certification.methods.edits.bank import WordBank
-from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
+from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes, VotingHead
+from reaas.certification.purchases import Purchases
 from reaas.data import open_dataset
+from reaas.schemas.classifiers import HEAD_FILE
 from reaas.words.voters import HEAD_TOKENISER, find_voters
 
 TEXTS, MISSPELT = 100, 12  # texts attacked, and how many words of each get misspellings
@@ -41,17 +43,18 @@ class Attacker:
 
     def __init__(self, client, folder):
         self._client, self.folder = client, folder
-        self._head = reaas.load_head(folder / HEAD_FILE, certifiers=["edits"])
-        self._bank = WordBank(client.encoder(ENCODER, "text"))
+        self._head = VotingHead.of(read_head(folder / HEAD_FILE, ["edits"]))
+        self._encoder = client.encoder(ENCODER, "text")
+        self._bank = WordBank(self._encoder)
         self._bank.load(folder)
         self.scores = {}
-        self.learn(self._head.word_offsets.words)
+        self.learn(self._head.word_numbers)
         self._known, self._table = list(self.scores), np.array(list(self.scores.values()))
 
     def learn(self, texts):
         parts = parts_of(texts)
         with self._client.session() as session:
-            self._bank.buy(session, "Words", parts)
+            self._bank.buy(Purchases(session, self._encoder), "Words", parts)
         votes = Votes.of(self._head, parts, self._bank.features, self._bank.rows(parts))
         alone = votes.scores(np.arange(len(parts)), np.ones(len(parts), int))
         self.scores |= zip(parts, alone, strict=True)

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reaas.certification.heads import load_head as load_head
-    from reaas.certification.heads import train_head as train_head
+    from reaas.certification.methods.bounds.head import load_head as load_head
+    from reaas.certification.methods.bounds.training import train_head as train_head
     from reaas.certification.pipeline import certify as certify
     from reaas.errors import ReaasError as ReaasError
     from reaas.sdk.client import Client as Client
@@ -19,8 +19,8 @@ _MODULES = {
     "Job": "reaas.sdk.jobs",
     "ReaasError": "reaas.errors",
     "certify": "reaas.certification.pipeline",
-    "load_head": "reaas.certification.heads",
-    "train_head": "reaas.certification.heads",
+    "load_head": "reaas.certification.methods.bounds.head",
+    "train_head": "reaas.certification.methods.bounds.training",
     "verify_certificate": "reaas.sdk.signatures",
     "verify_webhook": "reaas.sdk.signatures",
 }

@@ -61,3 +61,11 @@ def refuse_to_replace(out: Path, overwrite: bool, resume: Path | None = None) ->
     for path in [out / name for name in _FILES_OF_A_RUN] if out.is_dir() else [out]:
         if path.exists():
             raise ReaasError(f"{path} exists; choose another --out, or add --overwrite")
+
+
+class OptionError(ReaasError):
+    """An option cannot have its value. The command shows it as a flag, and the API as a field."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"--{field.replace('_', '-')} {problem}")
+        self.field, self.problem = field, problem

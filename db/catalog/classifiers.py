@@ -26,8 +26,9 @@ from db.errors import Refusal, invalid, not_found
 from db.rows import EncoderRow, TypedRow
 from db.storage.encoder_files import StoredFile, keep_file, loosen, stage_file
 from db.tables import classifiers, encoder_files, jobs, noise_secret
-from kinds.heads import HeadFacts, examine_head, with_sorted_words
-from kinds.predictions import hosted_certifier
+from kinds.predictions import examine_head
+from reaas.certification.head_file import HeadFacts
+from reaas.certification.methods import method_of
 from reaas.schemas import Classifier, Limits
 from reaas.schemas.classifiers import name_error
 
@@ -66,7 +67,7 @@ def put_classifier(
     """Check a head's file and make it the name's current version. Also says if it is a new one."""
     if error := name_error(name):
         raise invalid("name", error)
-    head, content = examine_head(content), with_sorted_words(content)
+    head, content = examine_head(content)
     digest = hashlib.sha256(content).hexdigest()
     own = {"account_id": caller.account_id, "name": name, "digest": digest}
     with database.writing() as connection:
@@ -156,10 +157,10 @@ def _checked_threat(head: HeadFacts, encoder: EncoderRow) -> str:
     if head.widths[0] != encoder.facts.dimension:
         gives = f"{encoder.name} gives {encoder.facts.dimension}"
         raise invalid("body", f"the head takes {head.widths[0]} features, and {gives}")
-    certifier = hosted_certifier(head, encoders.describe(encoder))
-    if obstacle := certifier.obstacle():
+    method, described = method_of(head.certifier), encoders.describe(encoder)
+    if obstacle := method.obstacle(described, head.certifier):
         raise invalid("body", obstacle)
-    return certifier.threat.name
+    return method.threat_on(described).name
 
 
 def _put_again(connection: Connection, own: dict[str, Any]) -> ClassifierRow | None:

@@ -100,7 +100,7 @@ def white_box(
     """Certify encoder and head as one network, to see what a client loses by not holding it."""
     from models.image.audit import white_box as whole
     from models.image.pretrain.images import load_images
-    from reaas.certification.heads.smoothing import check_sampling
+    from reaas.certification.methods.bounds import check_sampling
     from reaas.certification.methods.seaas.stacks import summarise
 
     check_sampling(samples, alpha)

@@ -9,7 +9,7 @@ from benchmarks.soundness.certificates import Tally
 from benchmarks.soundness.extremes import ODDITIES, ExtremeMaker
 from reaas.bounds import Graph, Linear
 from reaas.bounds.lowering import lower
-from reaas.certification.heads.head import Head
+from reaas.certification.methods.bounds.head import FeatureHead
 
 
 @pytest.mark.parametrize("oddity", ODDITIES)
@@ -41,13 +41,13 @@ def test_lowering_keeps_every_digit(oddity):
 @pytest.mark.parametrize("scale", [1e-170, 1e-162, 1.0, 1e170])
 def test_a_head_s_radius_does_not_depend_on_the_scale_of_its_logits(certifier, scale):
     weight = torch.tensor([[2.7, 0.0], [0.0, 0.0]], dtype=torch.float64) * scale
-    head = Head("linear", certifier, ["a", "b"], Graph.chain((2,), [Linear(weight)]))
+    head = FeatureHead("linear", certifier, ["a", "b"], Graph.chain((2,), [Linear(weight)]))
     assert 0.49 < head.certify(np.array([[0.5, 0.0]])).feature_radii[0] < 0.5
 
 
 @pytest.mark.parametrize("certifier", ["margin", "crown"])
 def test_a_head_whose_logits_round_to_steps_gets_no_radius_within_a_step(certifier):
     layer = Linear(torch.tensor([[0.0], [1.0]]).double(), torch.full((2,), 2.0**50).double())
-    head = Head("linear", certifier, ["a", "b"], Graph.chain((1,), [layer]))
+    head = FeatureHead("linear", certifier, ["a", "b"], Graph.chain((1,), [layer]))
     assert head.predict([[0.13], [0.12]]) == ["b", "a"]
     assert head.certify([[0.13]]).feature_radii[0] < 0.01

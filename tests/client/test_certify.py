@@ -1,11 +1,13 @@
 import html
 import json
+import shutil
 from itertools import count
 
 import numpy as np
 import pytest
 
 import reaas
+from reaas.cli.tables import figure_rows
 from reaas.errors import ReaasError
 from reaas.report.radius_text import floored
 from tests.client.conftest import queries, uploads_left
@@ -54,6 +56,8 @@ def test_a_saved_head_certifies_unlabelled_inputs_as_it_did_before(first, client
     summary = reaas.certify(test=TEST[0], out=tmp_path, client=client, head_from=first[0], limit=9)
     assert [summary[name] for name in ("accuracy", "acr", "certified_accuracy")] == [None] * 3
     assert queries(client) == 18
+    assert not [name for name, _ in figure_rows(summary) if "certified" in name.lower()]
+    assert "Certified at" not in (tmp_path / "report.html").read_text().split("</header>")[1][:2000]
     for new, old in zip(read_results(tmp_path), read_results(first[0])[:9], strict=True):
         assert new["prediction"] == old["prediction"]
         assert float(new["radius"]) == pytest.approx(float(old["radius"]))
@@ -67,6 +71,29 @@ def test_hidden_test_labels_are_taken_as_none(first, client, tmp_path, saved):
     assert summary["accuracy"] is None
     assert summary["mean_radius"] > 0
     assert any("Every test label is -1" in line for line in said)
+
+
+def test_a_finished_run_is_replaced_only_when_asked(first, client, tmp_path, monkeypatch):
+    out = shutil.copytree(first[0], tmp_path / "out")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+
+    def again(**options):
+        return reaas.certify(TEST, TEST[0][:3], out, client=client, **QUICK, **options)
+
+    def dying_in(step):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(f"reaas.certification.pipeline.{step}", lambda *_: 1 / 0)
+            again(overwrite=True)
+
+    with pytest.raises(ReaasError, match=r"of an earlier run.*--overwrite"):
+        again()
+    assert queries(client) == 0
+    dying_in("chance_notes")  # before it wrote anything, so the earlier run is still there
+    with pytest.raises(ReaasError, match="--overwrite"):
+        again()
+    assert {path: path.read_bytes() for path in before} == before
+    dying_in("write_report")
+    assert (again()["count"], queries(client)) == (3, 40 + 2 * 3)
 
 
 def test_a_saved_head_is_refused_on_another_encoder(first, client, tmp_path):

@@ -2,21 +2,20 @@
 
 import html
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from scipy.stats import binom
 
 import reaas
+from reaas.certification.method import Estimate, Fitted, Method
 from reaas.certification.methods.bounds.method import ByBounds
-from reaas.certification.methods.certifier import Bill, Certifier
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.options import CertifyOptions, MethodOptions, flag
 from reaas.certification.outcome import Outcome
 from reaas.certification.pipeline import run
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
-from reaas.certification.threats import THREATS
 from reaas.cli import account
 from reaas.errors import USELESS_RADII, ReaasError
 from tests.client.conftest import queries
@@ -39,7 +38,7 @@ def served(client, monkeypatch):
 
 
 def planned(client, **options):
-    request = open_request(client, TRAIN, TEST, CertifyOptions(**options))
+    request = open_request(client, TRAIN, TEST, CertifyOptions.of(**options))
     return request, make_plan(request, client.account())
 
 
@@ -68,6 +67,40 @@ def test_warnings_are_listed_planned_and_reported(client, served, tmp_path, monk
     account.encoders()
     listing = capsys.readouterr().out
     assert warning in listing and "features, samples" in listing and "0.2 to 0.8" in listing
+
+
+@pytest.mark.parametrize("choice", [{"radius": 0.15}, {"encoder": "auto"}])
+def test_a_restricted_encoder_is_never_chosen_unasked(client, served, choice):
+    served["flat"].terms, served["flat"].restricted = "For research only.", True
+    terms = "The terms of flat: For research only."
+    request, _ = planned(client, **choice)
+    assert "flat" not in {method.encoder.name for method in request.candidates}
+    said = "\n".join(request.remarks)
+    assert "Passing over flat: the terms of flat restrict its use" in said and terms not in said
+    assert f"Passing over deep: on deep, {USELESS_RADII}" in said or "radius" in choice
+    request, _ = planned(client, **choice, allow_restricted=True)
+    assert request.candidates[0].encoder.name == "flat" and terms in request.remarks
+    del served["narrow"], served["deep"], served["plain"]
+    with pytest.raises(ReaasError, match=r"no served encoder suits.*--allow-restricted"):
+        planned(client, **choice)
+
+
+def test_the_terms_of_the_default_encoder_are_said_before_any_query(client, served, tmp_path):
+    served["flat"].terms, served["flat"].restricted, spent = "For research only.", True, {}
+    client.encoder = lambda name, modality: served[name or "flat"]
+    client.progress.say = lambda line: spent.setdefault(line, queries(client))
+    assert reaas.certify(TRAIN, TEST, tmp_path, client=client, **QUICK)["encoder"] == "flat"
+    assert spent["The terms of flat: For research only."] == 0
+
+
+def test_a_job_that_two_steps_share_is_counted_once(client, served, tmp_path):
+    del served["narrow"], served["deep"], served["plain"]
+    served["twin"] = served["flat"].model_copy(update={"name": "twin", "default": False})
+    summary = reaas.certify(TRAIN, TEST, tmp_path / "twins", client=client, encoder="auto", **QUICK)
+    assert len(summary["encoder_trials"]) == 2
+    assert summary["queries_spent"]["total"] == (before := queries(client))
+    summary = reaas.certify(TEST, TEST, tmp_path / "same", client=client, **QUICK)
+    assert summary["queries_spent"]["total"] == queries(client) - before == 200
 
 
 def test_a_radius_picks_the_encoder_and_leads_the_report(client, served, tmp_path):
@@ -103,7 +136,9 @@ def test_a_slow_encoder_is_searched_only_while_it_could_win(
 
 def test_a_larger_radius_gets_a_larger_tradeoff_which_certifies_more_there(client, tmp_path):
     options = {"client": client, "encoder": "flat", "head": "linear", "radii": [0.3]}
-    near, far = (reaas.certify(TRAIN, TEST, tmp_path, radius=r, **options) for r in (0.01, 0.3))
+    near, far = (
+        reaas.certify(TRAIN, TEST, tmp_path / str(r), radius=r, **options) for r in (0.01, 0.3)
+    )
     assert near["head_settings"]["tradeoff"] < far["head_settings"]["tradeoff"]
     assert near["certified_accuracy"]["0.3"] < far["certified_accuracy"]["0.3"]
 
@@ -122,6 +157,10 @@ def test_a_radius_in_words_is_a_whole_number(client, tmp_path):
         ({"sigma": 0.5, "certifier": "margin"}, "--sigma has no meaning for the margin certifier"),
         ({"certifier": "crown", "tradeoff": 0.1}, "--tradeoff has no meaning for the crown"),
         ({"certifier": "nope"}, "no certifier 'nope'; choose from margin"),
+        ({"threat": "nope"}, "--threat is one of l2, "),
+        ({"threat": "edits", "certifier": "margin"}, "edits is not what the margin certifier"),
+        ({"threat": "synonyms"}, "synonyms does not apply to images"),
+        ({"radius": "a lot"}, "--radius takes numbers"),
         ({"radius": float("nan")}, "--radius must be a positive"),
     ],
 )
@@ -130,42 +169,42 @@ def test_an_option_that_does_not_fit_is_refused_by_name(client, options, cause):
         planned(client, **options)
 
 
-class Unproven(Certifier):
+@dataclass(frozen=True)
+class UnprovenOptions(MethodOptions):
+    names, threats = ("unproven",), ("l2",)
+
+    motto: str = flag(str, "What it keeps.", "kept")
+
+
+class Unproven(Method):
     """Answers from features, with radius 0, and keeps a file of its own."""
 
-    names, threat, template = ("unproven",), THREATS["l2"], ByBounds.template
-    restored = None
+    declared, sentences = UnprovenOptions, "methods/bounds/sentences.html"
 
-    def obstacle(self):
-        return None
+    def estimate(self, train, test):
+        return Estimate(len(train or ()), len(test), 0.0)
 
-    def bill(self, train, test):
-        return Bill(len(train or ()), len(test), 0.0)
+    def fit(self, purchases, data):
+        features = purchases.training_features("Training", data).features
+        return Fitted(
+            replace(reaas.train_head(features, data.labels, **QUICK), certifier=self.name)
+        )
 
-    def train(self, session, data):
-        results = session.run("Training", "features", data, self.encoder)
-        head = reaas.train_head(results.features, data.labels, **QUICK)
-        return replace(head, certifier=self.name), results
-
-    def certify(self, session, head, inputs):
-        results = session.run("Test", "features", inputs, self.encoder)
-        predictions = replace(head, certifier="margin").predict(np.asarray(results.features))
-        return Outcome(self.threat, inputs, predictions, results, 0.0)
-
-    def summary(self, head, outcome):
-        return {"method": None, "restored": self.restored}
+    def certify(self, purchases, head, inputs):
+        results = purchases.buy("Test", "features", inputs)
+        predictions = ByBounds.adopt(head).predict(np.asarray(results.features))
+        restored = self.run.head_from and (self.run.head_from / "own.txt").read_text()
+        summary = {"method": None, "restored": restored}
+        return Outcome(self.threat, inputs, predictions, results, 0.0, summary=summary)
 
     def keep(self, out, head):
         super().keep(out, head)
-        (out / "own.txt").write_text("kept")
-
-    def restore(self, folder, head):
-        self.restored = (folder / "own.txt").read_text()
+        (out / "own.txt").write_text(self.options.motto)
 
 
 def test_a_new_certifier_joins_trials_and_is_found_from_its_head(client, served, tmp_path):
     def opened(train=TRAIN, **options):
-        return open_request(client, train, TEST, CertifyOptions(**options), [ByBounds, Unproven])
+        return open_request(client, train, TEST, CertifyOptions.of(**options), [ByBounds, Unproven])
 
     assert {it.name for it in opened(encoder="auto").candidates} == {"margin"}
     assert [it.name for it in opened(encoder="deep").candidates] == ["margin"]
@@ -175,6 +214,6 @@ def test_a_new_certifier_joins_trials_and_is_found_from_its_head(client, served,
     assert [it["certifier"] for it in summary["encoder_trials"]] == ["margin", "unproven"]
     assert queries(client) == summary["queries_spent"]["total"]
     assert queries(client) <= make_plan(request, client.account()).queries
-    run(client, opened(encoder="plain"), tmp_path)
+    run(client, opened(encoder="plain", motto="its own flag"), tmp_path)
     again = run(client, opened(None, head_from=tmp_path), tmp_path / "again")
-    assert (again["certifier"], again["restored"]) == ("unproven", "kept")
+    assert (again["certifier"], again["restored"]) == ("unproven", "its own flag")

@@ -11,9 +11,9 @@ from scipy.stats import binom
 import reaas
 from models import ImageEncoder, save_encoder
 from reaas.bounds import Flatten, Graph, Linear
-from reaas.certification.heads import Head
+from reaas.certification.head import Head
 from reaas.certification.methods.noise import rounds, sequential
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
 from reaas.errors import ReaasError
@@ -92,7 +92,7 @@ def test_a_radius_is_false_no_more_often_than_alpha(shape, client, tmp_path, mon
 
 
 def test_a_wrong_scale_would_be_caught(client, tmp_path, monkeypatch):
-    real = rounds.Drawing.buy
+    real = rounds.buy_draws
 
     def as_if_grey_were_not_tripled(*arguments):
         drawn = real(*arguments)
@@ -100,7 +100,7 @@ def test_a_wrong_scale_would_be_caught(client, tmp_path, monkeypatch):
             values["scale"] *= 3**0.5
         return drawn
 
-    monkeypatch.setattr(rounds.Drawing, "buy", as_if_grey_were_not_tripled)
+    monkeypatch.setattr(rounds, "buy_draws", as_if_grey_were_not_tripled)
     assert false_radii(client, tmp_path, (8, 4, 1)) > most_false()
 
 
@@ -126,7 +126,7 @@ TRAIN, TEST = shades(40, 0), shades(12, 1)
 
 
 def planned(client, train=TRAIN, **options):
-    request = open_request(client, train, TEST, CertifyOptions(**options))
+    request = open_request(client, train, TEST, CertifyOptions.of(**options))
     return request, make_plan(request, client.account())
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.methods.seaas.method import Seaas
+from reaas.certification.options import CertifyOptions
 from reaas.certification.pipeline import run
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
@@ -20,7 +20,7 @@ OPTIONS = {"encoder": "flat", "samples": 60}
 
 
 def prepare(client, train, test, **options):
-    return open_request(client, train, test, CertifyOptions(**options), [Seaas])
+    return open_request(client, train, test, CertifyOptions.of(**options), [Seaas])
 
 
 def test_the_command_spends_nothing_unasked_and_then_exactly_its_bill(command, client, tmp_path):
@@ -32,7 +32,8 @@ def test_the_command_spends_nothing_unasked_and_then_exactly_its_bill(command, c
     flags = ["seaas", "--train", "train.npz", "--test", "test", "--out", "out", "--samples", "60"]
     flags += ["--encoder", "flat", "--sigma", "0.05", "--no-training-noise"]
     refused = command(*flags, check=False)
-    assert "360 (40 training inputs x 1 + 2 test inputs x 160)" in refused.stdout
+    assert "at most 360 (" in refused.stdout
+    assert "40 training inputs x 1 + 2 test inputs x 160" in refused.stdout
     assert "add --yes to spend 360 queries" in refused.stderr
     assert (refused.returncode, queries(client)) == (1, 0)
 

@@ -22,5 +22,5 @@ def encoder():
 @pytest.fixture(scope="package", autouse=True)
 def short_heads():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reaas.certification.heads.mlp.LEAST_STEPS", 50)
+        patch.setattr("reaas.certification.methods.bounds.mlp.LEAST_STEPS", 50)
         yield

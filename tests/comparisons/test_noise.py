@@ -6,7 +6,7 @@ import torch
 from scipy.stats import binom
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.certification.heads.smoothing import ABSTAIN, Smoothed, certify_by_votes
+from reaas.certification.methods.bounds.smoothing import ABSTAIN, Smoothed, certify_by_votes
 from reaas.certification.methods.seaas.noise import PixelNoise, train_under_noise
 
 

@@ -33,7 +33,7 @@ def test_a_miniature_of_the_first_table_is_built_once_and_then_read_back(tmp_pat
         np.savez(tmp_path / name, images=images, labels=labels)
     monkeypatch.setattr("benchmarks.paper.store.examine_graph", lambda it: (it, None))
     monkeypatch.setattr("benchmarks.paper.pieces.TRIAL_SAMPLES", 20)
-    monkeypatch.setattr("reaas.certification.heads.mlp.LEAST_STEPS", 15)
+    monkeypatch.setattr("reaas.certification.methods.bounds.mlp.LEAST_STEPS", 15)
     command = ["quick", "--data", str(tmp_path), "--out", str(tmp_path), "--device", "cpu"]
     command += ["--only", "services", "--set", *MINIATURE]
     main(command)

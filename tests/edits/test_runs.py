@@ -11,10 +11,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import reaas
-from reaas.certification.heads import load_head
+from reaas.certification.head import read_head
 from reaas.certification.methods.edits import training
 from reaas.certification.methods.edits.method import ByEdits
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
 from reaas.errors import ReaasError
@@ -65,7 +65,7 @@ def report(out):
 
 
 def planned(client, train=TRAIN, **options):
-    request = open_request(client, train, TEST, CertifyOptions(**options))
+    request = open_request(client, train, TEST, CertifyOptions.of(**options))
     return request, make_plan(request, client.account())
 
 
@@ -220,7 +220,7 @@ def test_emoji_and_characters_without_spaces_vote(client, tmp_path, start):
 
 
 def test_a_stored_head_keeps_its_tokeniser_and_its_report_says_so(saved, client, tmp_path):
-    head = load_head(saved[0] / "head.safetensors", certifiers=["edits"])
+    head = read_head(saved[0] / "head.safetensors", ["edits"])
     replace(head, settings=head.settings | {"tokeniser": 2}).save(tmp_path / "head.safetensors")
     for folder, words in ((tmp_path, "3"), (saved[0], "1")):
         out = tmp_path / words

@@ -8,10 +8,9 @@ import torch
 from scipy.special import expit
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.certification.heads import Head
 from reaas.certification.methods.edits.bank import TOO_LONG, UNANSWERED
 from reaas.certification.methods.edits.corpus import Corpus, cautions
-from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes
+from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes, VotingHead
 
 
 def exact_votes(logits, unanswered=()):
@@ -83,7 +82,7 @@ def test_an_unanswered_word_cannot_give_two_runs_two_classes():
 def steep_head(slope):
     rows = torch.tensor([[slope, 0.0], [-slope, 0.0]]).double()
     graph = Graph.chain((2,), [Linear(rows), ReLU(), Linear(2 * torch.eye(2).double() - 1)])
-    return Head("votes", "edits", ["yes", "no"], graph)
+    return VotingHead("votes", "edits", ["yes", "no"], graph)
 
 
 def test_a_radius_holds_while_features_vary_with_their_batch():

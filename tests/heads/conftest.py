@@ -1,7 +1,7 @@
 import pytest
 from sklearn.datasets import load_digits
 
-from reaas.certification.heads import train_head
+from reaas.certification.methods.bounds.training import train_head
 
 PAIRS = [("lipschitz", "margin"), ("linear", "margin"), ("mlp", "crown"), ("mlp", "smoothing")]
 

@@ -6,8 +6,8 @@ import torch
 from scipy.stats import binom, norm
 
 from reaas.bounds import Graph, Linear, MaxMin, ReLU
-from reaas.certification.heads import Head
-from reaas.certification.heads.smoothing import Smoothed, smoothed_radii
+from reaas.certification.methods.bounds.head import FeatureHead
+from reaas.certification.methods.bounds.smoothing import Smoothed, smoothed_radii
 from reaas.errors import ReaasError
 from tests.heads.conftest import PAIRS
 
@@ -45,27 +45,31 @@ def test_an_attack_fails_inside_the_radii_and_succeeds_once_they_are_inflated(
 
 def test_a_linear_heads_radius_is_the_distance_to_its_nearest_boundary():
     graph = Graph.chain([2], [linear([[3, 4], [0, 0], [-30, 0]], [0, 0, 0])])
-    found = Head("linear", "margin", ["a", "b", "c"], graph).certify([[3.0, 4.0], [0.0, 0.0]])
+    found = FeatureHead("linear", "margin", ["a", "b", "c"], graph).certify(
+        [[3.0, 4.0], [0.0, 0.0]]
+    )
     assert found.predictions[0] == "a"
     assert found.feature_radii.tolist() == pytest.approx([115 / np.hypot(33, 4), 0], rel=1e-8)
 
 
 def test_hidden_layers_are_not_assumed_to_be_orthogonal():
     layers = [linear([[7, 0], [0, 1]], [0, 0]), MaxMin(), linear([[1, 0], [0, 0]], [0, 7])]
-    found = Head("lipschitz", "margin", ["a", "b"], Graph.chain([2], layers)).certify([[3.0, 0]])
+    found = FeatureHead("lipschitz", "margin", ["a", "b"], Graph.chain([2], layers)).certify(
+        [[3.0, 0]]
+    )
     assert found.feature_radii[0] == pytest.approx(2)
     assert found.feature_radii[0] < 2
 
 
 def test_two_identical_classes_get_radius_zero_and_no_nan():
     graph = Graph.chain([1], [linear([[1], [1]], [0, 0])])
-    assert Head("linear", "margin", ["a", "b"], graph).certify([[1.0]]).feature_radii[0] == 0
+    assert FeatureHead("linear", "margin", ["a", "b"], graph).certify([[1.0]]).feature_radii[0] == 0
 
 
 def threshold_head(sigma):
     """Says whether x > 0, so that the smoothed head's true radius is |x|."""
     layers = [linear([[1], [-1]], [0, 0]), ReLU(), linear([[1, 0], [0, 1]], [0, 0])]
-    return Head("mlp", "smoothing", ["+", "-"], Graph.chain([1], layers), {"sigma": sigma})
+    return FeatureHead("mlp", "smoothing", ["+", "-"], Graph.chain([1], layers), {"sigma": sigma})
 
 
 def test_smoothing_comes_near_the_true_radius_from_below_and_abstains_on_the_boundary():
@@ -119,6 +123,6 @@ def test_a_smoothing_head_abstains_where_its_vote_is_a_tie():
         return Linear(torch.tensor(rows).double(), torch.zeros(len(rows)).double())
 
     graph = Graph.chain((1,), [linear([1], [-1]), ReLU(), linear([1, 0], [0, 1])])
-    head = Head("mlp", "smoothing", ["above", "below"], graph, {"sigma": 1.0})
+    head = FeatureHead("mlp", "smoothing", ["above", "below"], graph, {"sigma": 1.0})
     assert None in [head.predict([[0.0]])[0] for _ in range(3)]
     assert head.predict([[1.0], [0.0], [-1.0]], alpha=1e-9) == ["above", None, "below"]

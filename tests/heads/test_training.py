@@ -6,8 +6,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from reaas.certification.heads import load_head, train_head
-from reaas.certification.heads.training import best_tradeoff
+from reaas import load_head, train_head
+from reaas.certification.methods.bounds.training import best_tradeoff
 from reaas.errors import ReaasError
 from tests.heads.conftest import PAIRS
 

@@ -12,7 +12,7 @@ import torch
 import reaas
 from db.catalog import encoders
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.certification.heads import Head
+from reaas.certification.head import Head
 from tests.service.stepped import job, results, submit
 
 CLASSES = ["cat", "=dog", "émeu"]

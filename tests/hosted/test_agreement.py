@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from reaas.bounds import MaxMin
-from reaas.certification.heads.head import WordOffsets
-from reaas.certification.methods import certifier_of
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.methods import method_of
+from reaas.certification.methods.edits.votes import word_offsets
+from reaas.certification.options import CertifyOptions
+from reaas.certification.purchases import Purchases
 from reaas.data import open_dataset
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import file_of, host, random_head, sdk_of, served
@@ -16,13 +17,13 @@ from tests.text.encoders import OTHER_WORDS, SYNONYMS
 
 pytestmark = embedded_only
 COUNT = 1000
-OFFSETS = WordOffsets(["good", "bad", "film"], 6 * torch.eye(3))
+OFFSETS = word_offsets(["good", "bad", "film"], 6 * torch.eye(3))
 HEADS = {
     "margin": ("tiny", "margin", {"hidden": [8], "between": MaxMin}),
     "crown": ("tiny", "crown", {"hidden": [8]}),
     "synonyms": ("words", "margin", {"seed": 1}),
-    "edits": ("words", "edits", {"settings": {"tokeniser": 2}, "word_offsets": OFFSETS}),
-    "edits 3": ("words", "edits", {"settings": {"tokeniser": 3}, "word_offsets": OFFSETS}),
+    "edits": ("words", "edits", {"settings": {"tokeniser": 2}, "tensors": OFFSETS}),
+    "edits 3": ("words", "edits", {"settings": {"tokeniser": 3}, "tensors": OFFSETS}),
 }
 
 
@@ -49,13 +50,16 @@ def test_hosted_and_local_answers_agree(make_service, words, encoder, certifier,
     hosted = client.predict("mine", data, method=method)
     described = client.encoder(encoder, data.modality)
     with client.session() as session:
-        at_home = certifier_of(certifier)(described, CertifyOptions(method=method), certifier)
+        at_home = method_of(certifier)(
+            described, CertifyOptions.of(method=method), certifier, head.settings
+        )
+        purchases = Purchases(session, described)
         at_home.adopt(head)
-        local = at_home.certify(session, head, data)
+        local = at_home.certify(purchases, at_home.adopt(head), data)
 
     assert hosted.labels == local.predictions and len(set(hosted.labels) - {None}) > 1
     # A search's float32 steps may differ with the batch, and it stops within 2% of the edge.
     np.testing.assert_allclose(hosted.radii, local.radii, 0.02 if certifier == "crown" else 1e-6)
     assert (local.radii > 0).sum() > 100
-    assert hosted.queries == local.answers.queries
+    assert hosted.queries == purchases.spent.total()
     assert service.rows("SELECT count(*) FROM usage WHERE kind = 'predictions'")[0][0] > 1

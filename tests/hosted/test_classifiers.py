@@ -13,12 +13,12 @@ from db.catalog.signing import current_signer
 from db.database import Database
 from db.operations.backup import back_up, restore
 from db.schema import migrate
-from kinds.heads import examine_head
-from models.hosting.runner import load_hosted_head
+from kinds.predictions import examine_head
+from models.hosting import load_hosted_head
 from reaas import verify_certificate
 from reaas.bounds import Graph, Linear, MaxMin, ReLU
-from reaas.certification.heads import Head
-from reaas.certification.heads.head import WordOffsets
+from reaas.certification.head import Head
+from reaas.certification.methods.edits.votes import word_offsets
 from reaas.errors import DataError
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import altered, file_of, head_file, host, predict, random_head, served
@@ -128,7 +128,7 @@ def _set(*path, to):
     return change
 
 
-OFFSETS = WordOffsets(["a", "b"], torch.zeros(2, 3))
+OFFSETS = word_offsets(["a", "b"], torch.zeros(2, 3))
 HOSTILE = {
     "NaN": ({}, _set("tensors", "1.bias", to=torch.full((4,), math.nan)), "not finite"),
     "vast": ({}, _set("tensors", "1.bias", to=torch.ones(4).double() * 1e300), "not finite"),
@@ -153,9 +153,9 @@ HOSTILE = {
     "no noise": ({"certifier": "noise", "settings": {"sigma": 1e-30}}, None, "sigma"),
     "endless noise": ({"certifier": "smoothing", "settings": {"sigma": math.inf}}, None, "sigma"),
     "a tokeniser": ({"certifier": "edits", "settings": {"tokeniser": 9}}, None, "tokeniser"),
-    "stray words": ({"word_offsets": OFFSETS}, None, "nothing uses"),
+    "stray words": ({"tensors": OFFSETS}, None, "nothing uses"),
     "too many words": (
-        {"certifier": "edits", "settings": {"tokeniser": 2}, "word_offsets": OFFSETS},
+        {"certifier": "edits", "settings": {"tokeniser": 2}, "tensors": OFFSETS},
         _set("tensors", "words", to=torch.tensor([*b"a b c"], dtype=torch.uint8)),
         "do not match",
     ),
@@ -176,7 +176,7 @@ def test_whatever_a_damaged_head_is_let_in_as_a_worker_can_load():
         damaged = bytearray(content)
         damaged[random.integers(len(content))] = random.choice([*b'0123456789"-[],ex\xff'])
         try:
-            facts = examine_head(bytes(damaged))
+            facts, _ = examine_head(bytes(damaged))
         except DataError:
             continue
         accepted += 1

@@ -7,20 +7,22 @@ import pytest
 import safetensors.numpy
 import torch
 
-from reaas.certification.heads.head import WordOffsets
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import head_file, host, predict, sdk_of
 
 pytestmark = embedded_only
 # The votes are all but 0 or 1, and the words are in the order of a text.
-OFFSETS = WordOffsets(["good", "bad", "film", "好"], 120 * torch.eye(3)[[0, 1, 2, 0]] - 60)
+OFFSETS = {
+    "words": torch.tensor([*"good\nbad\nfilm\n好".encode()], dtype=torch.uint8),
+    "word_offsets": 120 * torch.eye(3)[[0, 1, 2, 0]] - 60,
+}
 
 
 @pytest.fixture
 def head_of(service, words):
     service.stack.add_encoder("words", words)
     return lambda tokeniser: head_file(
-        service, "words", certifier="edits", settings={"tokeniser": tokeniser}, word_offsets=OFFSETS
+        service, "words", certifier="edits", settings={"tokeniser": tokeniser}, tensors=OFFSETS
     )
 
 

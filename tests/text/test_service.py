@@ -9,7 +9,7 @@ import pytest
 import reaas
 from models import load_encoder, save_encoder
 from models.bundled import bundled_encoders
-from reaas.certification.heads import load_head
+from reaas import load_head
 from reaas.data import open_dataset
 from reaas.words.tokeniser import find_words, fold
 from tests.support.stack import running_stack

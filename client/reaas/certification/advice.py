@@ -1,31 +1,58 @@
 """What to say after a weak run."""
 
+from collections import Counter
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from reaas.certification.methods.certifier import Certifier
+from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
+from reaas.data import Dataset
 from reaas.sdk.client import Client
+
+if TYPE_CHECKING:
+    from reaas.certification.head import Head
 
 _WEAK_ACCURACY = 0.8
 _LEAST_SIDE = 48  # on thumbnails, a pretrained encoder loses most of its lead to the noise
 _READY_MADE = {"image": "photo-small", "text": "text-small"}
+_LEAST_INPUTS = 20
+_LEAST_GAIN = 0.25  # the share of a constant answer's errors that a useful head avoids
 
 
-def better_encoder(client: Client, certifier: Certifier, outcome: Outcome) -> list[str]:
-    """One line, if a small encoder did poorly and the run was not free to choose another."""
-    used, sides = certifier.encoder, outcome.answers.column("width")
+def better_encoder(client: Client, method: Method, outcome: Outcome) -> list[str]:
+    """One line, if a small encoder did poorly and no better one was tried."""
+    used, sides = method.encoder, outcome.answers.column("width")
     is_weak = outcome.test.labels is not None and outcome.counted.mean() < _WEAK_ACCURACY
-    if not is_weak or not used.methods or certifier.options.radius is not None:
+    if not is_weak or not used.methods or np.count_nonzero(sides < _LEAST_SIDE) > len(sides) / 2:
         return []
-    if np.count_nonzero(sides < _LEAST_SIDE) > len(sides) / 2:
-        return []
-    pretrained = [it for it in client.encoders() if it.modality == used.modality and not it.methods]
-    if pretrained:
-        name = max(pretrained, key=lambda it: it.noise is not None).name
+    alike = (encoder for encoder in client.encoders() if encoder.modality == used.modality)
+    if not (pretrained := [encoder for encoder in alike if not encoder.methods]):
         return [
-            f"{name} is served, and may be far more accurate: try --radius R without --encoder."
+            "A pretrained encoder may be far more accurate: have the provider run `reaas-server "
+            f"encoders pull {_READY_MADE[used.modality]}`, and then add --radius R."
         ]
-    return [
-        "A pretrained encoder may be far more accurate: have the provider run `reaas-server "
-        f"encoders pull {_READY_MADE[used.modality]}`, and then add --radius R."
-    ]
+    if method.run.radius is not None:
+        return []
+    name = max(pretrained, key=lambda encoder: encoder.noise is not None).name
+    return [f"{name} is served, and may be far more accurate: try --radius R without --encoder."]
+
+
+def chance_notes(outcome: Outcome, head: "Head", train: Dataset | None) -> list[str]:
+    """A warning for an encoder that says next to nothing about the user's classes.
+
+    Judged on the test inputs or, if they have no labels, on held-out training inputs.
+    """
+    labels, accuracy = outcome.test.labels, float(outcome.counted.mean())
+    count, advice = len(outcome.test), outcome.threat.advice_near_chance
+    if labels is None and train is not None and head.validation:
+        labels, accuracy = train.labels, head.validation["accuracy"]
+        count = int(head.validation["count"])
+    if advice is None or labels is None or count < _LEAST_INPUTS:
+        return []
+    # Test inputs that are all of one class say nothing of how often guessing is right.
+    commonest = max(Counter(labels).values()) / len(labels)
+    chance = commonest if commonest < 1 else 1 / len(head.classes)
+    if accuracy - chance >= _LEAST_GAIN * (1 - chance):
+        return []
+    return [f"The accuracy, {accuracy:.1%}, is near chance: guessing scores {chance:.1%}. {advice}"]

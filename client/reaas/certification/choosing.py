@@ -1,61 +1,124 @@
-"""Which encoder and certifier to use: the candidates, and a trial of each on training data."""
+"""Which encoder and method to use: the candidates, and a trial of each on training data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.methods.certifier import Certifier, Split
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.method import Method, Split
+from reaas.certification.options import CertifyOptions
+from reaas.certification.purchases import CHOOSING, Purchases, Service
+from reaas.certification.threats import THREATS
 from reaas.data import Dataset
-from reaas.errors import DataError, ReaasError
+from reaas.errors import DataError, OptionError, ReaasError
 from reaas.report.radius_text import floored_places, radius_name
-from reaas.sdk.session import Session
 
 _LEAST_TRAINING_INPUTS = 20
 _SLOW = 20  # seconds of the service's compute, for a trial
 _LEAST_TRIAL, _LARGEST_TRIAL = 2000, 5000
 
 
+def methods_asked_for(
+    methods: Sequence[type[Method]], options: CertifyOptions
+) -> list[type[Method]]:
+    """Those that fit --certifier and --threat."""
+    name, threat = options.certifier, options.threat
+    if name is not None:
+        named = [method for method in methods if name in method.declared.names]
+        if not named:
+            known = ", ".join(own for method in methods for own in method.declared.names)
+            raise ReaasError(f"there is no certifier {name!r}; choose from {known}")
+        methods = named
+    if threat is None:
+        unasked = [method for method in methods if THREATS[method.declared.threats[0]].is_usual]
+        return list(methods) if name else unasked
+    if not (against := [method for method in methods if threat in method.declared.threats]):
+        raise OptionError("threat", f"{threat} is not what the {name} certifier rules out")
+    return against
+
+
+def without_idle_flags(methods: Sequence[type[Method]], options: CertifyOptions) -> CertifyOptions:
+    """A flag that was given its default value asks for nothing, and so rules out no method."""
+    idle = [(own.name, own.default) for method in methods for own in fields(method.declared)]
+    flags = {
+        name: value for name, value in options.method_flags.items() if (name, value) not in idle
+    }
+    return replace(options, method_flags=flags)
+
+
 def find_candidates(
     encoders: Sequence[schemas.Encoder],
-    certifiers: Sequence[type[Certifier]],
+    methods: Sequence[type[Method]],
     options: CertifyOptions,
-    name: str | None,
-    train: Dataset | None = None,
-) -> list[Certifier]:
-    """Each certifier (of that `name`, if one is given) on each encoder that it can use."""
-    named = [it for it in certifiers if name in (None, *it.names)]
-    if not named:
-        known = ", ".join(each for it in certifiers for each in it.names)
-        raise ReaasError(f"there is no certifier {name!r}; choose from {known}")
+    train: Dataset | None,
+) -> tuple[list[Method], dict[str, str]]:
+    """Each method on each encoder that it can use; and by name, why an encoder is passed over."""
     if options.any_encoder and options.radius is None:
-        named = named[:1]
-    pairs = [it(encoder, options, name) for encoder in encoders for it in named]
-    usable = [it for it in pairs if _refusal(it) is None]
+        methods = methods[:1]
+    usable, reasons = _usable(encoders, methods, options)
+    if not options.any_encoder:
+        useful = [method for method in usable if method.drawback(train) is None]
+        # Without --radius, a weak method is not swapped for one that may cost fifty times as much.
+        chosen = _without_shortfall(useful or usable, options)
+        return chosen if useful and options.radius is not None else usable[:1], {}
+    fit = []
+    for method in usable:
+        if reason := _restriction(method.encoder, options) or method.drawback(train):
+            reasons[method.encoder.name] = reason
+        else:
+            fit.append(method)
+    if not fit:
+        causes = dict.fromkeys(reasons[method.encoder.name] for method in usable)
+        raise ReaasError(f"no served encoder suits; {'; '.join(causes)}")
+    chosen = sorted(_without_shortfall(fit, options), key=_preference)
+    chosen = chosen if chosen[0].has_trials else chosen[:1]
+    for method in fit:
+        reasons[method.encoder.name] = (
+            f"{chosen[0].encoder.name} comes first against {chosen[0].threat.name}"
+        )
+    kept = {method.encoder.name for method in chosen}
+    return chosen, {name: reason for name, reason in reasons.items() if name not in kept}
+
+
+def _usable(
+    encoders: Sequence[schemas.Encoder], methods: Sequence[type[Method]], options: CertifyOptions
+) -> tuple[list[Method], dict[str, str]]:
+    usable, refusals, reasons = list[Method](), list[ReaasError](), dict[str, str]()
+    for encoder in encoders:
+        for method in methods:
+            obstacle = method.obstacle(encoder, options.certifier)
+            if obstacle is None and options.threat not in (None, method.threat_on(encoder).name):
+                obstacle = f"the threat {options.threat} does not apply to {encoder.modality}s"
+            if obstacle is not None:
+                reasons.setdefault(encoder.name, obstacle)
+                continue
+            try:
+                usable.append(method(encoder, options, options.certifier))
+            except ReaasError as refusal:
+                refusals.append(refusal)
+                reasons[encoder.name] = str(refusal)
     if not usable:
-        # The refusal that matters is that of a certifier which suits its encoder, flags aside.
-        suited = (it for it in pairs if not type(it)(it.encoder, CertifyOptions(), name).obstacle())
-        raise ReaasError(_refusal(next(suited, pairs[0])))
-    if options.radius is not None:
-        usable = [it for it in usable if it.threat.shortfall is None] or usable
-    useful = [it for it in usable if it.drawback(train) is None]
-    if options.any_encoder and options.head_from is None:
-        if not useful:
-            raise ReaasError(f"no served encoder suits; {usable[0].drawback(train)}")
-        return useful
-    # Without --radius, a weak certifier is not swapped for one that may cost fifty times as much.
-    return useful if useful and options.radius is not None else usable[:1]
+        # The refusal that matters is that of a method which suits its encoder, flags aside.
+        raise refusals[0] if refusals else ReaasError(reasons[encoders[0].name])
+    return usable, reasons
 
 
-def _refusal(candidate: Certifier) -> str | None:
-    if obstacle := candidate.obstacle():
-        return obstacle
-    if flags := candidate.options.flags_beyond(candidate.takes):
-        return f"{flags[0]} has no meaning for the {candidate.name} certifier"
-    radius = candidate.options.radius
-    return None if radius is None else candidate.threat.radius_error(radius)
+def _restriction(encoder: schemas.Encoder, options: CertifyOptions) -> str | None:
+    if encoder.restricted and not options.allow_restricted:
+        return f"the terms of {encoder.name} restrict its use, so it takes --allow-restricted"
+    return None
+
+
+def _without_shortfall(candidates: list[Method], options: CertifyOptions) -> list[Method]:
+    if options.radius is None:
+        return candidates
+    return [method for method in candidates if method.threat.shortfall is None] or candidates
+
+
+def _preference(candidate: Method) -> int:
+    names = [*candidate.preferred_encoders, candidate.encoder.name]
+    return names.index(candidate.encoder.name)
 
 
 def trial_split(count: int, options: CertifyOptions) -> Split:
@@ -71,53 +134,56 @@ def trial_split(count: int, options: CertifyOptions) -> Split:
 
 
 @dataclass(frozen=True)
-class CandidateTrial:
-    candidate: Certifier
+class Trial:
+    method: Method
+    purchases: Purchases
     held_out: int
     accuracy: float
     acr: float
     score: float  # certified accuracy at --radius, or else its mean at 0 and at --radii
     queries: int
 
-    def figures(self) -> dict[str, object]:
-        figures = vars(self).copy()
-        candidate = figures.pop("candidate")
-        return {"encoder": candidate.encoder.name, "certifier": candidate.name, **figures}
+    def figures(self) -> Mapping[str, object]:
+        named = ("held_out", "accuracy", "acr", "score", "queries")
+        figures = {name: getattr(self, name) for name in named}
+        return {"encoder": self.method.encoder.name, "certifier": self.method.name, **figures}
 
 
 def run_trials(
-    session: Session, candidates: Sequence[Certifier], train: Dataset, options: CertifyOptions
-) -> list[CandidateTrial]:
+    service: Service, candidates: Sequence[Method], train: Dataset, options: CertifyOptions
+) -> list[Trial]:
     """Return the trials, best first. The test data has no say."""
-    split, trials = trial_split(len(train), options), list[CandidateTrial]()
+    split, trials = trial_split(len(train), options), list[Trial]()
     if options.radius is not None:  # slow ones last, when there may be no need to finish them
-        candidates = sorted(candidates, key=lambda it: it.trial_bill(train, split).seconds > _SLOW)
-    for candidate in candidates:
-        outcome = candidate.rehearse(session, train, split, max([0, *(it.score for it in trials)]))
+        candidates = sorted(
+            candidates, key=lambda method: method.estimate_trial(train, split).seconds > _SLOW
+        )
+    for method in candidates:
+        purchases = Purchases(service, method.encoder, CHOOSING)
+        best_score = max((trial.score for trial in trials), default=0)
+        outcome = method.trial(purchases, train, split, best_score)
         radii = [0, *outcome.marks(options.radii)] if options.radius is None else [options.radius]
-        trial = CandidateTrial(
-            candidate,
+        trial = Trial(
+            method,
+            purchases,
             held_out=len(outcome.test),
             accuracy=float(outcome.counted.mean()),
             acr=float(outcome.counted_radii.mean()),
             score=float(np.mean([outcome.certified(radius).mean() for radius in radii])),
-            queries=outcome.answers.queries,
+            queries=purchases.spent.total(),
         )
         trials.append(trial)
-        session.progress.say(
-            f"{candidate.encoder.name} by {candidate.name}: accuracy {trial.accuracy:.1%}, "
+        service.progress.say(
+            f"{method.encoder.name} by {method.name}: accuracy {trial.accuracy:.1%}, "
             f"ACR {floored_places(trial.acr)}, score {trial.score:.3f} "
             f"on {trial.held_out:,} held-out training inputs"
         )
     # Where no candidate reaches the radius, the more accurate is worth more.
-    trials.sort(key=lambda it: (-it.score, 0 if options.radius is None else -it.accuracy))
-    best = trials[0].candidate
-    measure = (
-        "score"
-        if options.radius is None
-        else f"certified accuracy at {radius_name(options.radius)}"
-    )
-    session.progress.say(
+    trials.sort(key=lambda trial: (-trial.score, 0 if options.radius is None else -trial.accuracy))
+    best, measure = trials[0].method, "score"
+    if options.radius is not None:
+        measure = f"certified accuracy at {radius_name(options.radius)}"
+    service.progress.say(
         f"Going on with {best.encoder.name} by {best.name}, which has the best {measure} "
         f"({trials[0].score:.1%}, against {trials[1].score:.1%} for the next); "
         f"choosing cost {choosing_cost(trials):,} queries"
@@ -125,6 +191,7 @@ def run_trials(
     return trials
 
 
-def choosing_cost(trials: Sequence[CandidateTrial]) -> int:
+def choosing_cost(trials: Sequence[Trial]) -> int:
     """What the winner goes on to train with is no cost of choosing."""
-    return sum(it.queries for it in trials) - trials[0].candidate.reused if trials else 0
+    losers = sum(trial.queries for trial in trials[1:])
+    return losers + trials[0].purchases.spent[CHOOSING] if trials else 0

@@ -1,7 +1,7 @@
 """Every test input's prediction and radius, and the figures that follow from them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,10 +28,13 @@ class Outcome:
     answers: Results  # each input's `radius` and other cells of results.csv, or its error
     failure_probability: float
     feature_radii: np.ndarray | None = None
-    columns: Sequence[str] = ()  # the certifier's own, in results.csv
-    details: dict[str, Any] = field(default_factory=dict)  # for the certifier's template
+    columns: Sequence[str] = ()  # the method's own, in results.csv
+    details: dict[str, Any] = field(default_factory=dict)  # for the method's sentences
+    summary: dict[str, Any] = field(default_factory=dict)  # its fields of summary.json
     stopped_at: float | None = None  # the radius beyond which no proof was sought
     notes: list[str] = field(default_factory=list)  # warnings, printed and reported
+    # By position, what a hosted prediction bills: queries, or things that a job buys only once.
+    charge: Callable[[int], int | list[str]] = lambda position: 1
 
     @cached_property
     def radii(self) -> np.ndarray:
@@ -74,7 +77,7 @@ class Outcome:
         marks = radii or within or self.threat.usual_radii(self.answers)
         if radius is None:
             return marks
-        return [radius, *(it for it in marks if radius_name(it) != radius_name(radius))]
+        return [radius, *(mark for mark in marks if radius_name(mark) != radius_name(radius))]
 
     def attacked_shares(self) -> np.ndarray:
         """The certified radius over the attacked one, where an attack succeeded."""
@@ -108,7 +111,8 @@ class Outcome:
 
     def save(self, out: Path, summary: dict[str, Any]) -> None:
         columns = ["id", "label", "prediction"]
-        columns += ["feature_radius"] * (self.feature_radii is not None)
+        if self.feature_radii is not None:
+            columns.append("feature_radius")
         columns += ["radius", "radius_linf", "width", "height", "error"]
         write_csv(out / RESULTS_FILE, [*columns, *self.threat.columns, *self.columns], self.rows())
         (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")

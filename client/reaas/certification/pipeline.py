@@ -1,20 +1,24 @@
-"""`reaas.certify`: the steps that every certifier goes through."""
+"""`reaas.certify`: the steps that every method goes through."""
 
 from pathlib import Path
 from typing import Any
 
-from reaas.certification.advice import better_encoder
-from reaas.certification.chance import chance_notes
+from reaas.certification.advice import better_encoder, chance_notes
 from reaas.certification.choosing import choosing_cost, run_trials
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.options import CertifyOptions
+from reaas.certification.outcome import RESULTS_FILE, SUMMARY_FILE
 from reaas.certification.plan import make_plan
-from reaas.certification.report import write_report
+from reaas.certification.purchases import CHOOSING, TEST, TRAINING, Purchases
+from reaas.certification.report import REPORT_FILE, write_report
 from reaas.certification.request import CertifyRequest, open_request
 from reaas.data import Source
 from reaas.errors import ReaasError
-from reaas.schemas.classifiers import name_error
+from reaas.schemas.classifiers import HEAD_FILE, name_error
 from reaas.sdk.client import Client
+from reaas.sdk.journal import Journal
 from reaas.sdk.results import Results
+
+_WRITING = "writing"  # in the journal: the files in the folder are now this run's own
 
 
 def certify(
@@ -24,6 +28,7 @@ def certify(
     *,
     client: Client | None = None,
     publish: str | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Certify `test`, write the report, results and head to `out`, and return the summary.
@@ -36,8 +41,10 @@ def certify(
         raise ReaasError("give a folder for the results with --out")
     if publish is not None and (error := name_error(publish)):
         raise ReaasError(error)
-    client = client or Client()
-    summary = run(client, open_request(client, train, test, CertifyOptions(**options)), Path(out))
+    client, asked = client or Client(), CertifyOptions.of(**options)
+    if not overwrite:
+        refuse_finished_run(Path(out))
+    summary = run(client, open_request(client, train, test, asked), Path(out))
     if publish is not None:
         try:
             hosted = client.add_classifier(publish, out)
@@ -47,58 +54,73 @@ def certify(
     return summary
 
 
-def run(client: Client, request: CertifyRequest, out: Path) -> dict[str, Any]:
-    options, certifier, head = request.options, request.candidates[0], request.saved_head
-    for candidate in request.candidates:
-        candidate.check()
+def refuse_finished_run(out: Path, journal: str = "certify") -> None:
+    held = [
+        name
+        for name in (HEAD_FILE, SUMMARY_FILE, RESULTS_FILE, REPORT_FILE)
+        if (out / name).exists()
+    ]
+    if held and _WRITING not in Journal(out / f"{journal}.resume").entries:
+        raise ReaasError(
+            f"{out} holds the {held[0]} of an earlier run: choose another --out, or add --overwrite"
+        )
+
+
+def run(
+    client: Client, request: CertifyRequest, out: Path, journal: str = "certify"
+) -> dict[str, Any]:
+    """An unfinished run is kept in OUT/JOURNAL.resume."""
+    options, method, head = request.options, request.candidates[0], request.saved_head
     out.mkdir(parents=True, exist_ok=True)
-    with client.session(resume=out / certifier.journal) as session:
+    with client.session(resume=out / journal) as session:
+        say = session.progress.say
         if not session.journal.entries:
             make_plan(request, client.account()).check_quota()
-        for note in request.notes:
-            session.progress.say(note)
-        trials, training = [], Results.blank([])
+        request.announce(session.progress)
+        session.discard_jobs()
+        trials, purchases = [], Purchases(session, method.encoder)
+        left_out: dict[int, str] = {}
         if request.train is not None:
             if len(request.candidates) > 1:
                 trials = run_trials(session, request.candidates, request.train, options)
-                certifier = trials[0].candidate
-            head, training = certifier.train(session, request.train)
-            for line in training.failures():
-                session.progress.say(f"Left out of training: {line}")
+                method, purchases = trials[0].method, trials[0].purchases
+            purchases.purpose = TRAINING
+            fitted = method.fit(purchases, request.train)
+            head, left_out = fitted.head, fitted.errors
+            for line in Results(request.train.ids, [], left_out).failures():
+                say(f"Left out of training: {line}")
         assert head is not None
-        outcome = certifier.certify(session, head, request.test)
+        purchases.purpose = TEST
+        outcome = method.certify(purchases, head, request.test)
         for line in outcome.answers.failures():
-            session.progress.say(f"Counted as wrong: {line}")
+            say(f"Counted as wrong: {line}")
         findings = outcome.notes + chance_notes(outcome, head, request.train)
         for note in findings:
-            session.progress.say(note)
-        spent = {
-            "training": training.queries,
-            "test": outcome.answers.queries,
-            "choosing_encoder": choosing_cost(trials),
-        }
+            say(note)
+        spent = {purpose: purchases.spent[purpose] for purpose in (TRAINING, TEST)}
+        spent[CHOOSING] = choosing_cost(trials)
         marks = outcome.marks(options.radii, options.radius)
         summary = outcome.figures(marks) | {
             "radius": None if options.radius is None else float(options.radius),
             "queries_spent": {**spent, "total": sum(spent.values())},
-            "training_count": len(training.ids),
-            "training_failed": len(training.errors),
+            "training_count": len(request.train or ()),
+            "training_failed": len(left_out),
             "data": request.sources(),
             "modality": request.test.modality,
-            "resize": request.resize,
-            "encoder": certifier.encoder.name,
-            "encoder_digest": certifier.encoder.digest,
-            "encoder_terms": certifier.encoder.terms,
+            "resize": options.resize,
+            "encoder": method.encoder.name,
+            "encoder_digest": method.encoder.digest,
+            "encoder_terms": method.encoder.terms,
             "encoder_trials": [trial.figures() for trial in trials],
             "head": head.kind,
             "head_settings": head.settings,
             "certifier": head.certifier,
-            **certifier.summary(head, outcome),
+            **outcome.summary,
         }
-        certifier.keep(out, head)
+        session.journal.record(_WRITING, "begun")
+        method.keep(out, head)
         outcome.save(out, summary)
-        page = out / "report.html"
-        write_report(page, client, certifier, outcome, summary, marks, request.notes + findings)
-    for line in better_encoder(client, certifier, outcome):
+        write_report(out, client, method, outcome, summary, marks, request.notes + findings)
+    for line in better_encoder(client, method, outcome):
         client.progress.say(line)
     return summary

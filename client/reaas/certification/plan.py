@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reaas import schemas
 from reaas.certification.choosing import trial_split
-from reaas.certification.methods.certifier import Bill
+from reaas.certification.method import Estimate
 from reaas.certification.request import CertifyRequest
 from reaas.errors import ReaasError
 
@@ -13,7 +13,7 @@ from reaas.errors import ReaasError
 class Plan:
     """The greatest cost: that of the dearest candidate, after every trial."""
 
-    bill: Bill
+    estimate: Estimate
     trial_queries: int
     expected_queries: int
     compute_seconds: float
@@ -21,7 +21,7 @@ class Plan:
 
     @property
     def queries(self) -> int:
-        return self.bill.queries + self.trial_queries
+        return self.estimate.queries + self.trial_queries
 
     def check_quota(self) -> None:
         remaining = self.quotas.queries.remaining
@@ -33,17 +33,18 @@ class Plan:
 
 
 def make_plan(request: CertifyRequest, account: schemas.Account) -> Plan:
-    train, candidates = request.train, request.candidates
-    bills = [it.bill(train, request.test) for it in candidates]
-    trials = [Bill(0, 0, 0.0)]
-    if train is not None and len(candidates) > 1:
-        split = trial_split(len(train), request.options)
-        trials = [it.trial_bill(train, split) for it in candidates]
-    bill, own = max(zip(bills, trials, strict=True), key=lambda it: it[0].queries - it[1].reused)
+    runs, trials = request.estimates, [Estimate(0, 0, 0.0)]
+    if request.train is not None and len(request.candidates) > 1:
+        split = trial_split(len(request.train), request.options)
+        trials = [method.estimate_trial(request.train, split) for method in request.candidates]
+    dearest, its_trial = max(
+        zip(runs, trials, strict=True), key=lambda pair: pair[0].queries - pair[1].training
+    )
+    expected = sum(step.expected or step.queries for step in (dearest, *trials))
     return Plan(
-        bill,
-        trial_queries=sum(it.queries for it in trials) - own.reused,
-        expected_queries=sum(it.expected or it.queries for it in (bill, *trials)) - own.reused,
-        compute_seconds=max(it.seconds for it in bills) + sum(it.seconds for it in trials),
+        dearest,
+        trial_queries=sum(trial.queries for trial in trials) - its_trial.training,
+        expected_queries=expected - its_trial.training,
+        compute_seconds=max(run.seconds for run in runs) + sum(trial.seconds for trial in trials),
         quotas=account.quotas,
     )

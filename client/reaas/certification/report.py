@@ -10,7 +10,7 @@ import numpy as np
 from reaas import schemas
 from reaas.certification.classes import class_rows, confusion, marked_weak, weakest_first
 from reaas.certification.curves import falling_curves
-from reaas.certification.methods.certifier import Certifier
+from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
 from reaas.report.charts import ReportChart, number_axis
 from reaas.report.intervals import Share
@@ -18,22 +18,23 @@ from reaas.report.page import write_page
 from reaas.report.radius_text import floored
 from reaas.sdk.client import Client
 
+REPORT_FILE = "report.html"
 _DOTS_SHOWN = 1000
 
 
 def write_report(
-    path: Path,
+    out: Path,
     client: Client,
-    certifier: Certifier,
+    method: Method,
     outcome: Outcome,
     summary: dict[str, Any],
     marks: Sequence[float],
     notes: list[str],
 ) -> None:
-    encoder, threat, labels = certifier.encoder, outcome.threat, outcome.test.labels
+    encoder, threat, labels = method.encoder, outcome.threat, outcome.test.labels
     radii = sorted(set(marks))
     own = float(floored(float(outcome.radii[0]))) if len(outcome.test) == 1 else 0
-    lead = certifier.options.radius or outcome.stopped_at or own or next(filter(None, radii), 0)
+    lead = method.run.radius or outcome.stopped_at or own or next(filter(None, radii), 0)
     radii = sorted({lead, *radii})
     certified = {radius: Share.of(outcome.certified(radius)) for radius in radii}
     classes = class_rows(outcome, radii)
@@ -41,7 +42,7 @@ def write_report(
     examples = _examples(client, encoder, outcome, _example_positions(outcome, lead))
     typical = next(iter(examples["typical"]), None) if lead else None
     write_page(
-        path,
+        out / REPORT_FILE,
         "certification.html",
         summary=summary,
         encoder=encoder,
@@ -49,10 +50,10 @@ def write_report(
         noun=outcome.test.modality,
         unit=threat.unit,
         facts=threat.report_facts(outcome.test, outcome.answers, lead),
-        certifier_template=certifier.template,
+        method_sentences=method.sentences,
         details=outcome.details,
         stopped_at=outcome.stopped_at,
-        is_limited=certifier.options.limit == len(outcome.test),
+        is_limited=method.run.limit == len(outcome.test),
         labelled=labels is not None,
         lead=lead,
         right=Share.of(outcome.counted),
@@ -66,7 +67,7 @@ def write_report(
         ranked=ranked,
         weak=marked_weak(ranked, lead, certified[lead]),
         confusion=labels and confusion(outcome),
-        attack=_attack(outcome) if certifier.options.attack else None,
+        attack=_attack(outcome) if "attack_radius" in outcome.columns else None,
         examples=examples,
         typical=typical,
         only=examples["typical"][0] if len(outcome.test) == 1 and examples["typical"] else None,

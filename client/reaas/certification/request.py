@@ -2,28 +2,30 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reaas import schemas
-from reaas.certification.choosing import find_candidates
+from reaas.certification.choosing import find_candidates, methods_asked_for, without_idle_flags
 from reaas.certification.labels import label_notes, suspect_classes, training_classes
-from reaas.certification.methods import CERTIFIERS
-from reaas.certification.methods.certifier import HEAD_FILE, Certifier
-from reaas.certification.methods.options import AUTO, USUAL_SPLIT, CertifyOptions
+from reaas.certification.method import Estimate, Method
+from reaas.certification.methods import offered_methods
+from reaas.certification.options import AUTO, USUAL_SPLIT, CertifyOptions
 from reaas.certification.outcome import SUMMARY_FILE
+from reaas.certification.threats import THREATS
 from reaas.data import Dataset, Source, open_dataset
 from reaas.data.holdout import hold_out
 from reaas.data.labels import without_hidden_labels
 from reaas.data.overlap import overlap_notes
 from reaas.data.resizing import resized
-from reaas.errors import ReaasError
+from reaas.errors import OptionError, ReaasError
 from reaas.progress import Progress
+from reaas.schemas.classifiers import HEAD_FILE
 from reaas.sdk.client import Client
 
 if TYPE_CHECKING:
-    from reaas.certification.heads import Head
+    from reaas.certification.head import Head
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class CertifyRequest:
     train: Dataset | None
     saved_head: "Head | None"
     test: Dataset
-    candidates: list[Certifier]  # if there are several, trials choose one
-    resize: int | None
-    notes: list[str]
+    candidates: list[Method]  # if there are several, trials choose one
+    estimates: list[Estimate]  # one for each
+    notes: list[str]  # said before anything is spent, and repeated in the report
+    remarks: list[str]  # only said
 
     def sources(self) -> dict[str, object]:
         """The `data` of summary.json: the names, and how one set was split."""
@@ -46,44 +49,49 @@ class CertifyRequest:
             "seed": int(self.options.seed or 0) if is_split else None,
         }
 
+    def announce(self, progress: Progress) -> None:
+        for line in (*self.remarks, *self.notes):
+            progress.say(line)
+
 
 def open_request(
     client: Client,
     train: Source,
     test: Source,
     options: CertifyOptions,
-    certifiers: Sequence[type[Certifier]] = CERTIFIERS,
+    methods: Sequence[type[Method]] = (),
 ) -> CertifyRequest:
+    """`methods` are by default those that `reaas certify` offers."""
+    if options.threat not in (None, *THREATS):
+        raise OptionError("threat", f"is one of {', '.join(THREATS)}, not {options.threat!r}")
+    methods = methods or offered_methods()
+    options = without_idle_flags(methods, options)
     trained, tested = _open_data(train, test, options, client.progress)
-    saved, resize = None, options.resize
-    if options.head_from is None:
-        assert trained is not None
-        classes = training_classes(trained, tested)
-        encoders = _encoders(client, options, tested.modality)
-        sized = resized(trained, resize)
-        candidates = find_candidates(encoders, certifiers, options, options.certifier, sized)
+    saved = None
+    if trained is None:
+        saved, method = _saved_method(client, methods, options, tested.modality)
+        candidates, classes, remarks = [method], set(saved.classes), list[str]()
     else:
-        saved, saved_resize = _load_saved(Path(options.head_from), certifiers)
-        classes, resize = set(saved.classes), resize or saved_resize
-        encoders = [_encoder_of(client, saved, options, tested.modality)]
-        candidates = find_candidates(encoders, certifiers, options, saved.certifier)
-        candidates[0].restore(Path(options.head_from), saved)
+        classes = training_classes(trained, tested)
+        sized = resized(trained, options.resize)
+        candidates, remarks = _new_methods(client, methods, options, sized)
+    options = candidates[0].run
     tested, notes = without_hidden_labels(tested, classes)
     notes += label_notes(classes, tested, must_overlap=saved is None)
     if trained is not None:
         notes += suspect_classes(trained.labels or [])
         notes += overlap_notes(trained, tested, client.progress)
-        trained = resized(trained, resize)
-    for encoder in {it.encoder.name: it.encoder for it in candidates}.values():
+        trained = resized(trained, options.resize)
+    tested = resized(tested, options.resize)
+    for encoder in {method.encoder.name: method.encoder for method in candidates}.values():
         notes += [f"Warning for {encoder.name}: {warning}" for warning in encoder.warnings]
-    if options.any_encoder and saved is None and len(candidates) == 1:
-        only = f"{candidates[0].encoder.name} by {candidates[0].name}"
-        notes.append(f"Going on with {only}: nothing else that is served suits this run.")
+        if encoder.terms:
+            remarks.append(f"The terms of {encoder.name}: {encoder.terms}")
     if options.radius is not None and (shortfall := candidates[0].threat.shortfall):
         notes.append(shortfall)
-    tested = resized(tested, resize)
-    notes += dict.fromkeys(note for it in candidates for note in it.prepare(trained, tested))
-    return CertifyRequest(options, trained, saved, tested, candidates, resize, notes)
+    estimates = [method.estimate(trained, tested) for method in candidates]
+    notes += dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings)
+    return CertifyRequest(options, trained, saved, tested, candidates, estimates, notes, remarks)
 
 
 def _open_data(
@@ -107,28 +115,57 @@ def _open_data(
     return open_dataset(train, split="train", progress=progress), tested
 
 
-def _encoders(client: Client, options: CertifyOptions, modality: str) -> list[schemas.Encoder]:
+def _new_methods(
+    client: Client, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
+) -> tuple[list[Method], list[str]]:
+    """The candidates, and what to say of the choice."""
+    methods = methods_asked_for(methods, options)
+    threat = THREATS[options.threat or methods[0].declared.threats[0]]
+    if options.radius is None and (options.threat or not threat.is_usual):
+        options = replace(options, radius=threat.default_radius)
     if not options.any_encoder:
-        return [client.encoder(options.encoder, modality)]
-    served = [encoder for encoder in client.encoders() if encoder.modality == modality]
-    if not served:
-        raise ReaasError(f"the service has no {modality} encoder")
-    return sorted(served, key=lambda encoder: not encoder.default)
+        encoders = [client.encoder(options.encoder, train.modality)]
+    else:
+        encoders = [served for served in client.encoders() if served.modality == train.modality]
+        encoders.sort(key=lambda encoder: not encoder.default)
+        if not encoders:
+            raise ReaasError(f"the service has no {train.modality} encoder")
+    candidates, passed_over = find_candidates(encoders, methods, options, train)
+    remarks = [f"Passing over {name}: {reason}." for name, reason in passed_over.items()]
+    if options.any_encoder and len(candidates) == 1:
+        remarks.append(f"Going on with {candidates[0].encoder.name} by {candidates[0].name}.")
+    return candidates, remarks
 
 
-def _load_saved(folder: Path, certifiers: Sequence[type[Certifier]]) -> tuple["Head", int | None]:
-    from reaas.certification.heads import load_head
+def _saved_method(
+    client: Client, methods: Sequence[type[Method]], options: CertifyOptions, modality: str
+) -> tuple["Head", Method]:
+    from reaas.certification.head import read_head
 
+    folder = Path(options.head_from or "")
     if not (folder / HEAD_FILE).is_file():
         raise ReaasError(f"{folder} has no {HEAD_FILE}; --from takes the --out of an earlier run")
+    by_name = {name: method for method in methods for name in method.declared.names}
+    head = read_head(folder / HEAD_FILE, by_name)
+    method, encoder = by_name[head.certifier], _encoder_of(client, head, options, modality)
+    if obstacle := method.obstacle(encoder, head.certifier):
+        raise ReaasError(obstacle)
+    threat = method.threat_on(encoder)
+    if options.threat not in (None, threat.name):
+        raise OptionError("threat", f"is {options.threat}, and the saved head is for {threat.name}")
+    head = method.adopt(head)
+    radius = options.radius or (None if threat.is_usual else head.settings["radius"])
+    options = replace(options, radius=radius, resize=options.resize or _saved_resize(folder))
+    return head, method(encoder, options, head.certifier, head.settings)
+
+
+def _saved_resize(folder: Path) -> int | None:
     try:
-        resize = json.loads((folder / SUMMARY_FILE).read_bytes()).get("resize")
+        return json.loads((folder / SUMMARY_FILE).read_bytes()).get("resize")
     except FileNotFoundError:
-        resize = None
+        return None
     except ValueError:
         raise ReaasError(f"{folder / SUMMARY_FILE} is damaged") from None
-    names = [name for certifier in certifiers for name in certifier.names]
-    return load_head(folder / HEAD_FILE, certifiers=names), resize
 
 
 def _encoder_of(

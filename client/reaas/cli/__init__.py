@@ -6,7 +6,7 @@ import sys
 import typer
 
 from reaas.certification.threads import wait_without_spinning
-from reaas.cli import account, certify, classifiers, compare, jobs, seaas, verify
+from reaas.cli import account, certify, classifiers, compare, jobs, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
 
@@ -24,7 +24,7 @@ app.command()(classifiers.predict)
 app.command()(classifiers.check)
 app.command()(jobs.features)
 app.command()(verify.verify)
-app.command()(seaas.seaas)
+app.command()(certify.seaas)
 app.add_typer(jobs.app, name="jobs")
 app.command()(account.encoders)
 app.command()(account.synonyms)

@@ -1,113 +1,106 @@
-"""`reaas certify`."""
+"""`reaas certify`, and `reaas seaas`, which runs the paper's baseline through the same pipeline."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Option, confirm
 
-from reaas.cli.common import connect, parse_radius
+from reaas.certification.methods import PACKAGES, certifier_names, declared_options
+from reaas.certification.methods import seaas as baseline
+from reaas.certification.options import CertifyOptions
+from reaas.cli.common import connect
+from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_table
 from reaas.errors import ReaasError
+from reaas.progress import printable
+
+if TYPE_CHECKING:
+    from reaas.certification.plan import Plan
+    from reaas.certification.request import CertifyRequest
+
+Out = Annotated[Path | None, Option(metavar="DIR", help="For the report and the head.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished run in --out.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost.")]
+_METHODS = dict(zip(PACKAGES, declared_options(), strict=True))
+_THREATS = dict.fromkeys(threat for options in _METHODS.values() for threat in options.threats)
 
 
 @reads_tables("train", "test", "data")
+@with_flags(
+    {"": CertifyOptions, **_METHODS},
+    threats=", ".join(_THREATS),
+    certifiers=", ".join(certifier_names()),
+)
 def certify(
     test: Annotated[str | None, Option(metavar="DATA", help="The inputs to certify.")] = None,
     train: Annotated[
         str | None, Option(metavar="DATA", help="Labelled inputs for the head.")
     ] = None,
-    data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="In place of both: one set, to be split.")
-    ] = None,
-    split: Annotated[
-        float | None, Option(metavar="SHARE", help="Of each class of --data, to test on; else 0.2.")
-    ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="For the report and the head.")] = None,
-    head_from: Annotated[
-        Path | None, Option("--from", metavar="DIR", help="Use the head of an earlier --out.")
-    ] = None,
-    encoder: Annotated[
-        str | None, Option(help="A name, a digest, or auto: the best on a training sample.")
-    ] = None,
-    head: Annotated[str | None, Option(help="lipschitz (images), linear (texts) or mlp.")] = None,
-    certifier: Annotated[
-        str | None, Option(help="margin, edits; for mlp, crown or smoothing.")
-    ] = None,
-    method: Annotated[str | None, Option(help="Of F2IPerturb; see `reaas encoders`.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Take the first N test inputs.")] = None,
-    radius: Annotated[
-        str | None, Option(metavar="R", help="The radius that you need; the rest is chosen for it.")
-    ] = None,
-    radii: Annotated[
-        str | None, Option(help="Where to read the curve, such as 36/255,0.25,0.5.")
-    ] = None,
-    resize: Annotated[
-        int | None, Option(metavar="N", help="Resize images to N x N; radii are in those pixels.")
-    ] = None,
-    tradeoff: Annotated[
-        float | None,
-        Option(help="From 0.02 (accuracy) to 0.2 (radius); else chosen for you."),
-    ] = None,
-    seed: Annotated[int | None, Option(help="For training the head, and for --split.")] = None,
-    samples: Annotated[int, Option(help="Of noise, for smoothing.")] = 100_000,
-    sigma: Annotated[
-        float | None, Option(help="For noise: its level; else chosen for you.")
-    ] = None,
-    max_draws: Annotated[
-        int | None, Option(metavar="N", help="For noise: per test image; 300, or 100 without R.")
-    ] = None,
-    alpha: Annotated[
-        float, Option(help="For noise and smoothing: the chance that a radius is wrong.")
-    ] = 0.001,
-    attack: Annotated[bool, Option("--attack", help="Compare each radius with an attack.")] = False,
-    whole_texts: Annotated[
-        int, Option(metavar="N", help="For edits: texts sent whole, to compare an ordinary head.")
-    ] = 0,
-    words_from: Annotated[
-        Path | None, Option(metavar="DIR", help="For edits: reuse the words of an earlier --out.")
-    ] = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
     publish: Annotated[
         str | None, Option(metavar="NAME", help="Then host the head, for `reaas predict`.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would cost.")] = False,
+    dry_run: DryRun = False,
+    **flags: Any,
 ) -> None:
     """Train a head on served features and certify a radius for every test input."""
-    options: dict[str, Any] = {
-        "data": data,
-        "split": split,
-        "head_from": head_from,
-        "encoder": encoder,
-        "head": head,
-        "certifier": certifier,
-        "method": method,
-        "limit": limit,
-        "radius": None if radius is None else parse_radius("--radius", radius),
-        "radii": None
-        if radii is None
-        else [parse_radius("--radii", it) for it in radii.split(",")],
-        "resize": resize,
-        "tradeoff": tradeoff,
-        "seed": seed,
-        "samples": samples,
-        "sigma": sigma,
-        "max_draws": max_draws,
-        "alpha": alpha,
-        "attack": attack,
-        "whole_texts": whole_texts,
-        "words_from": words_from,
-    }
-    if dry_run:
-        _print_plan(train, test, options)
-        return
-    if out is None:
+    if out is None and not dry_run:
         raise ReaasError("give a folder for the results with --out")
     client = connect()
     from reaas.certification import pipeline
 
-    print_summary(
-        pipeline.certify(train, test, out, client=client, publish=publish, **options), out
+    if out is None or dry_run:
+        request = pipeline.open_request(client, train, test, CertifyOptions.of(**flags))
+        plan = pipeline.make_plan(request, client.account())
+        request.announce(client.progress)
+        _print_plan(request, plan)
+        plan.check_quota()
+        return
+    summary = pipeline.certify(
+        train, test, out, client=client, publish=publish, overwrite=overwrite, **flags
     )
+    print_summary(summary, out)
+
+
+@reads_tables("train", "test")
+@with_flags({"": baseline.Options})
+def seaas(
+    train: Annotated[str, Option(metavar="DATA", help="Labelled images for the head.")],
+    test: Annotated[str, Option(metavar="DATA", help="The images to certify.")],
+    out: Out = None,
+    overwrite: Overwrite = False,
+    encoder: Annotated[str | None, Option(help="A name or a digest; else the default.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Take the first N test inputs.")] = None,
+    resize: Annotated[int | None, Option(metavar="N", help="Resize images to N x N.")] = None,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, Option("--yes", help="Spend the queries without asking.")] = False,
+    **flags: Any,
+) -> None:
+    """Certify by noise on the pixels, with the Feature-API alone: the paper's costly baseline."""
+    if out is None and not dry_run:
+        raise ReaasError("give a folder for the results with --out")
+    client = connect()
+    from reaas.certification import pipeline
+    from reaas.certification.methods.seaas.method import METHOD
+
+    options = CertifyOptions.of(encoder=encoder, limit=limit, resize=resize, **flags)
+    request = pipeline.open_request(client, train, test, options, [METHOD])
+    plan = pipeline.make_plan(request, client.account())
+    _print_plan(request, plan)
+    if out is None or dry_run:
+        request.announce(client.progress)
+        plan.check_quota()
+        return
+    if not overwrite:
+        pipeline.refuse_finished_run(out, "seaas")
+    if not yes and not sys.stdin.isatty():
+        raise ReaasError(f"add --yes to spend {plan.queries:,} queries")
+    said = map(printable, (*request.remarks, *request.notes))
+    if yes or confirm("\n".join([*said, f"Spend {plan.queries:,} queries?"]), abort=True, err=True):
+        print_summary(pipeline.run(client, request, out, "seaas"), out)
 
 
 def print_summary(summary: dict[str, Any], out: Path) -> None:
@@ -119,24 +112,19 @@ def print_summary(summary: dict[str, Any], out: Path) -> None:
     print_table([*rows, ("Report", str((out / "report.html").resolve()))])
 
 
-def _print_plan(train: str | None, test: str | None, options: dict[str, Any]) -> None:
-    from reaas.certification.methods.options import CertifyOptions
-    from reaas.certification.plan import make_plan
-    from reaas.certification.request import open_request
-
-    client = connect()
-    request = open_request(client, train, test, CertifyOptions(**options))
-    plan = make_plan(request, client.account())
-    for note in request.notes:
-        client.progress.say(note)
-    parts = f"{plan.bill.training:,} training + {plan.bill.test:,} test"
-    parts += f" + {plan.trial_queries:,} to choose the encoder" * (plan.trial_queries > 0)
-    expected = f"about {plan.expected_queries:,}, " * (plan.expected_queries < plan.queries)
+def _print_plan(request: "CertifyRequest", plan: "Plan") -> None:
+    parts = f"{plan.estimate.training:,} training + {plan.estimate.test:,} test"
+    if plan.trial_queries:
+        parts += f" + {plan.trial_queries:,} to choose the encoder"
+    queries = f"at most {plan.queries:,} ({parts})"
+    if plan.expected_queries < plan.queries:
+        queries = f"about {plan.expected_queries:,}, {queries}"
+    encoders = dict.fromkeys(method.encoder.name for method in request.candidates)
     upload = request.candidates[0].upload_bytes(request.train, request.test)
     rows = [
-        ("Encoder", ", ".join(dict.fromkeys(it.encoder.name for it in request.candidates))),
-        ("Queries", f"{expected}at most {plan.queries:,} ({parts})"),
-        *request.candidates[0].plan_rows(request.train, request.test),
+        ("Encoder", ", ".join(encoders)),
+        ("Queries", queries),
+        *request.estimates[0].rows,
         ("Upload", f"about {upload:,} bytes"),
         ("Compute", f"about {plan.compute_seconds:,.1f} s"),
     ]
@@ -144,4 +132,4 @@ def _print_plan(train: str | None, test: str | None, options: dict[str, Any]) ->
         left = "no limit" if quota.remaining is None else f"{quota.remaining:,.0f} left this month"
         rows.append((f"Quota of {name}", left))
     print_table(rows)
-    plan.check_quota()
+    sys.stdout.flush()

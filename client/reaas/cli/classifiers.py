@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from reaas.cli.common import AsJson, Overwrite, connect, parse_radius
+from reaas.certification.options import parse_radius
+from reaas.cli.common import AsJson, Overwrite, connect
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing, print_table
 from reaas.errors import ReaasError, refuse_to_replace
@@ -82,7 +83,7 @@ def predict(
     from reaas.sdk.predictions import CERTIFICATES_FILE, RESULTS_FILE
     from reaas.sdk.signatures import PublicKeys
 
-    needed = None if radius is None else parse_radius("--radius", radius)
+    needed = None if radius is None else parse_radius("radius", radius)
     if out and (out / RESULTS_FILE).exists() and not (out / CERTIFICATES_FILE).exists():
         raise ReaasError(f"{out} holds the {RESULTS_FILE} of another command; choose another --out")
     resume = out and out / "predict"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from reaas.cli.common import Overwrite, parse_radius
+from reaas.certification.options import parse_radius
+from reaas.cli.common import Overwrite
 from reaas.cli.tables import print_table
 from reaas.errors import ReaasError, refuse_to_replace
 from reaas.report.radius_text import floored_places, radius_name
@@ -28,7 +29,7 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Put finished runs side by side. Needs no service, and spends nothing."""
-    lead = None if radius is None else parse_radius("--radius", radius)
+    lead = None if radius is None else parse_radius("radius", radius)
     if lead is not None and not 0 < lead < math.inf:
         raise ReaasError(f"--radius must be a positive number, not {radius}")
     if out.suffix.lower() not in (".html", ".htm"):

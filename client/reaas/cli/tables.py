@@ -35,10 +35,13 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     if summary["accuracy"] is None:
         shares, mean = summary["certified_share"], ("Mean radius", summary["mean_radius"])
+        rows.append(("Accuracy", "unknown: the test inputs have no labels"))
+        share_name = "Stable at {}, right or wrong"
     else:
         shares, mean = summary["certified_accuracy"], ("ACR", summary["acr"])
         rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
-    rows += [(f"Certified at {radius}", f"{share:.1%}") for radius, share in shares.items()]
+        share_name = "Certified at {}"
+    rows += [(share_name.format(radius), f"{share:.1%}") for radius, share in shares.items()]
     rows.append((mean[0], f"{floored_places(mean[1])}{unit}"))
     if (capped := summary.get("acr_capped_at_10")) is not None:
         rows.append(("ACR, capped at 10", f"{floored_places(capped)}{unit}"))

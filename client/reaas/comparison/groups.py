@@ -74,8 +74,10 @@ class RunGroup:
 def group_runs(runs: Sequence[Run], radius: float | None) -> list[RunGroup]:
     groups = defaultdict(list)
     for run in runs:
-        if radius is not None and (error := run.outcome.threat.radius_error(radius)):
-            raise ReaasError(f"for {run.name}, {error}")
+        try:
+            run.outcome.threat.check_radius(radius)
+        except ReaasError as error:
+            raise ReaasError(f"for {run.name}, {error}") from None
         groups[run.outcome.threat.name, run.outcome.test.labels is None].append(run)
     return [RunGroup(alike, radius or _common_radius(alike)) for alike in groups.values()]
 

@@ -53,7 +53,7 @@ class AmbiguousLabels(DataError):
     """The labels can be read in several ways. That stops only a run that would use them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """An input without an id of its own has its position as its id."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from reaas.data import RawInput, to_pixels
@@ -19,7 +19,10 @@ _THUMBNAIL_SIDE = 160
 
 def write_page(path: Path, template: str, **context: Any) -> None:
     environment = Environment(
-        loader=PackageLoader("reaas.report"),
+        # Each method and each threat keeps its sentences beside its code.
+        loader=ChoiceLoader(
+            [PackageLoader("reaas.report"), PackageLoader("reaas", "certification")]
+        ),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -54,6 +54,7 @@ class Session:
         self._transport = transport
         self._packed: dict[int, _Packed] = {}  # by the id of a data set, which each keeps alive
         self._pieces: list[Piece] = []
+        self._counted: set[str] = set()
         self._discarded_kinds: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -78,8 +79,15 @@ class Session:
         self._discarded_kinds.add(kind)
 
     def run(self, label: str, *request: Any, **fields: Any) -> Results:
-        """Submit, wait and download. A job that someone cancels is an error."""
-        return self.submit(*request, **fields).finish(label)
+        """Submit, wait and download. A job that someone cancels is an error.
+
+        Equal requests share a job, whose `queries` only the first one counts.
+        """
+        job = self.submit(*request, **fields)
+        results = job.finish(label)
+        results.queries -= sum(state.queries for state in job.states if state.id in self._counted)
+        self._counted.update(job.ids)
+        return results
 
     def submit(
         self,

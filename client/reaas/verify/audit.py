@@ -126,7 +126,7 @@ def audit_encoder(
 
 
 def _linear_head(session: Session, train: Dataset, encoder: schemas.Encoder, seed: int) -> Any:
-    from reaas.certification.heads import train_head
+    from reaas.certification.methods.bounds.training import train_head
 
     results = session.run(f"Features on {encoder.name}", "features", train, encoder)
     features, labels = results.require_features(), train.labels or []

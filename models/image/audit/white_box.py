@@ -13,8 +13,9 @@ from models.image.encoder import ImageEncoder
 from models.image.pretrain.images import Images
 from models.training import Run, Schedule, Trainer, train
 from reaas.bounds import Conv, Graph, Linear, Node, Shape, margin_radii
-from reaas.certification.heads import Head, train_head
-from reaas.certification.heads.smoothing import SELECTION_SAMPLES
+from reaas.certification.methods.bounds.head import FeatureHead
+from reaas.certification.methods.bounds.smoothing import SELECTION_SAMPLES
+from reaas.certification.methods.bounds.training import train_head
 from reaas.certification.methods.seaas.noise import Network, PixelNoise
 from reaas.certification.methods.seaas.stacks import Stacks
 from reaas.certification.outcome import Outcome
@@ -29,7 +30,7 @@ def stack_features(encoder: ImageEncoder, stacks: Stacks) -> np.ndarray:
     return np.concatenate([encoder.features(pixels) for pixels in stacks.pixels])
 
 
-def paper_head(encoder: ImageEncoder, data: Stacks) -> Head:
+def paper_head(encoder: ImageEncoder, data: Stacks) -> FeatureHead:
     return train_head(stack_features(encoder, data), data.labels, head="mlp")
 
 

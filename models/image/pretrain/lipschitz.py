@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from models.image.pretrain.images import MEAN, Images, ImageSettings, ImageTrainer
 from models.training import Schedule
 from reaas.bounds import Conv, Flatten, Graph, Layer, MaxMin, Shift
-from reaas.certification.heads.orthogonal import OrthogonalDescent, OrthogonalStack, turn
+from reaas.certification.methods.bounds.orthogonal import OrthogonalDescent, OrthogonalStack, turn
 from reaas.errors import ReaasError
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from models.encoder import prefixed, tensors_under
 from models.pretrained.adapter import Adapter, adaptable_layers
 from models.pretrained.denoiser import Denoiser
-from reaas.certification.heads.orthogonal import whitened
+from reaas.certification.methods.bounds.orthogonal import whitened
 
 RANK = 16
 # A step turns a matrix by about this much, and moves a bias or a gain by at most the last.

@@ -15,7 +15,7 @@ from models.pretrained.adaptation.views import Views
 from models.pretrained.adapter import Adapter
 from models.pretrained.vision import VisionEncoder
 from models.training import Run, TrainingCheckpoint
-from reaas.certification.heads.fitting import rate_share
+from reaas.certification.fitting import rate_share
 from reaas.errors import ReaasError
 
 _PIXEL_STAGE = 0.07  # of the time

@@ -1,8 +1,9 @@
-"""What a radius means. Each threat has a module here, and a template of its name in the report."""
+"""What a radius means. Each threat has a module here, and its sentences in a template."""
 
-from reaas.certification.threats.edits import WordEdits
-from reaas.certification.threats.l2 import L2
-from reaas.certification.threats.synonyms import SynonymSwaps
-from reaas.certification.threats.threat import Threat
+from importlib import import_module
 
-THREATS: dict[str, Threat] = {it.name: it for it in (L2(), SynonymSwaps(), WordEdits())}
+from reaas.certification.threats.threat import Threat as Threat
+
+THREATS: dict[str, Threat] = {
+    name: import_module(f"{__name__}.{name}").THREAT for name in ("l2", "synonyms", "edits")
+}

@@ -18,6 +18,10 @@ _LONGEST_SHOWN = 700  # characters
 class WordEdits(WordThreat):
     name, axis, unit = "edits", "Words inserted, deleted or replaced", " edits"
     columns = ("words",)
+    default_radius = 2
+    advice_near_chance = (
+        "The encoder may not know the language, or single words may not tell the class."
+    )
 
     def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
         return (
@@ -40,3 +44,6 @@ class WordEdits(WordThreat):
             done = word.end()
         ending = " …" if len(shown) > _LONGEST_SHOWN else ""
         return [*pieces, (shown[done:_LONGEST_SHOWN] + ending, None)]
+
+
+THREAT = WordEdits()

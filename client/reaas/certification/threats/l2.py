@@ -70,3 +70,6 @@ class L2(Threat):
             for name, it in everyday_sizes(inputs).items()
         ]
         return {"sizes": sizes.most_common(), "levels_a_unit": levels, "everyday": everyday}
+
+
+THREAT = L2()

@@ -21,6 +21,10 @@ class SynonymSwaps(WordThreat):
         "The radius of this run counts only words swapped for listed synonyms. Other word edits "
         "are not covered: that takes a pretrained text encoder, such as text-small."
     )
+    advice_near_chance = (
+        "A synonym encoder knows only the task that it was trained for, which for sst2-pooled is "
+        "English sentiment. For other tasks, use a pretrained encoder such as text-small."
+    )
 
     def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
         return (
@@ -54,3 +58,6 @@ class SynonymSwaps(WordThreat):
             (piece, synonyms[0] if place in swapped else None)
             for place, (piece, synonyms) in enumerate(shown)
         ]
+
+
+THREAT = SynonymSwaps()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reaas.data import Dataset, RawInput
+from reaas.errors import OptionError
 from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
@@ -19,15 +20,19 @@ ChangedText = list[tuple[str, str | None]]
 
 
 class Threat(ABC):
-    """The changes that a radius rules out. Its sentences are in `templates/threats/NAME.html`."""
+    """The changes that a radius rules out. Its sentences are in `NAME.html`."""
 
     name: str
+    modalities: Sequence[str] = ("image",)
+    is_usual = True  # whether --radius may mean it without --threat
+    default_radius: float | None = None  # when it is asked for without --radius
     axis: str  # the title of the report's curve
     unit = ""  # follows a printed radius
     whole = False  # whether radii are whole numbers
     columns: Sequence[str] = ()  # its own, in results.csv
     # For a threat that falls short of what --radius asks: it is then a last resort, and says this.
     shortfall: str | None = None
+    advice_near_chance: str | None = None  # for a run that is no better than guessing
     inputs_shown = 6  # in each of the report's groups of examples
 
     @abstractmethod
@@ -50,11 +55,11 @@ class Threat(ABC):
     def changed(self, shown: Any, radius: float) -> Any:
         """That input after a change of this size, as the template's `meaning` gets it."""
 
-    def radius_error(self, radius: float) -> str | None:
-        """Why a user cannot ask for this radius, if so."""
-        if self.whole and radius % 1:
-            return f"--radius counts{self.unit}, so it must be a whole number, not {radius:g}"
-        return None
+    def check_radius(self, radius: float | None) -> None:
+        """Refuse one that a user cannot ask for."""
+        if radius is not None and self.whole and radius % 1:
+            problem = f"counts{self.unit}, so it must be a whole number, not {radius:g}"
+            raise OptionError("radius", problem)
 
     def blank_cells(self) -> dict[str, Any]:
         """What results.csv says of an abstention."""
@@ -72,6 +77,7 @@ class Threat(ABC):
 class WordThreat(Threat):
     """A radius that counts words is safe up to and including that count."""
 
+    modalities = ("text",)
     unit, whole, inputs_shown = " words", True, 3
 
     def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:

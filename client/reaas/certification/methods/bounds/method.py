@@ -1,209 +1,197 @@
-"""By bounds: the head gives a feature radius, and F2IPerturb turns it into the input's radius."""
+"""The steps of a run by bounds (the REaaS paper's method), and what they cost."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from reaas import schemas
+from reaas.certification.method import Estimate, Fitted, Method, Price, Split
+from reaas.certification.methods.bounds import Options, check_pair, check_sampling
 from reaas.certification.methods.bounds.reach import (
     LEAST_TRAINING_INPUTS,
     MOST_PROBES,
     MeasuredReach,
     measure_reach,
 )
-from reaas.certification.methods.certifier import Bill, Certifier, Split
-from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.outcome import Outcome
-from reaas.certification.threats import THREATS
+from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
+from reaas.errors import DataError, OptionError
 from reaas.sdk.results import Results
-from reaas.sdk.session import Session
 
 if TYPE_CHECKING:
-    from reaas.certification.heads import Head
+    from reaas.certification.head import Head
+    from reaas.certification.head_file import HeadFacts, HeadFile
+    from reaas.certification.methods.bounds.head import Certificates, FeatureHead
 
 _TRIAL_SECONDS = 30  # of searches, for one encoder
 _LEAST_SEARCHES, _GLIMPSE = 20, 4
-# For each modality: what F2IPerturb's radius means, and the default head.
-_MODALITIES = {"image": ("l2", "lipschitz"), "text": ("synonyms", "linear")}
+_USUAL_HEADS = {"image": "lipschitz", "text": "linear"}
+_CROWN_TRIALS = 8  # of a usual search, which stops at 40
 
 
-class ByBounds(Certifier):
-    names = ("margin", "crown", "smoothing")
-    template = "certifiers/bounds.html"
+class ByBounds(Method[Options]):
+    declared = Options
 
-    def __init__(self, encoder: schemas.Encoder, options: CertifyOptions, name: str | None) -> None:
-        super().__init__(encoder, options, name or ("crown" if options.head == "mlp" else None))
-        threat, usual_head = _MODALITIES[encoder.modality]
-        self.threat = THREATS[threat]
-        self._head_kind = options.head or (usual_head if self.name == "margin" else "mlp")
-        self.takes = {"head", "method", "attack", "samples", "alpha"}
-        self.takes |= set() if (self._head_kind, self.name) == ("mlp", "crown") else {"tradeoff"}
-        self._method = options.method or encoder.default_method
-        self._sample: tuple[list[int], Results] | None = None  # what a trial bought
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        options, encoder = self.options, self.encoder
+        if options.head == "mlp" and self.run.certifier is None:
+            self.name = "crown"
+        usual_head = _USUAL_HEADS[encoder.modality] if self.name == "margin" else "mlp"
+        self._head_kind, self.proof = (
+            options.head or usual_head,
+            options.method or encoder.default_method,
+        )
         self._reach: MeasuredReach | None = None
+        check_pair(self._head_kind, self.name)
+        if self.name == "smoothing":
+            check_sampling(options.samples, options.alpha)
+        if self.name == "crown" and options.tradeoff is not None:
+            raise OptionError("tradeoff", "has no meaning for the crown certifier")
+        if self.proof not in encoder.methods:
+            offered = f"{encoder.name} offers {', '.join(encoder.methods)}"
+            raise OptionError("method", f"cannot be {self.proof!r}; {offered}")
+        if options.attack and encoder.modality != "image":
+            raise OptionError("attack", "is for images")
 
-    def obstacle(self) -> str | None:
-        if not self.encoder.methods:
-            needs = f"which the {self.name} certifier needs; with --radius, another is chosen"
-            return f"{self.encoder.name} has no F2IPerturb, {needs}"
-        if self.options.method not in (None, *self.encoder.methods):
-            offered = f"{self.encoder.name} offers {', '.join(self.encoder.methods)}"
-            return f"there is no method {self.options.method!r}; {offered}"
-        if self.options.attack and self.encoder.modality != "image":
-            return "--attack is for images"
-        return None
+    @classmethod
+    def obstacle(cls, encoder: schemas.Encoder, name: str | None) -> str | None:
+        if encoder.methods:
+            return None
+        needs = f"which the {name or 'margin'} certifier needs; with --radius, another is chosen"
+        return f"{encoder.name} has no F2IPerturb, {needs}"
 
     def drawback(self, train: Dataset | None) -> str | None:
         return self.encoder.useless_radii
 
-    def check(self) -> None:
-        from reaas.certification.heads import check_pair
-        from reaas.certification.heads.smoothing import check_sampling
-
-        check_pair(self._head_kind, self.name)
-        if self.name == "smoothing":
-            check_sampling(self.options.samples, self.options.alpha)
-
-    def bill(self, train: Dataset | None, test: Dataset) -> Bill:
+    def estimate(self, train: Dataset | None, test: Dataset) -> Estimate:
         training, tests = len(train or ()), len(test)
-        attacks = self.options.attack * tests * self._seconds("f2iperturb/attack")
         probes = self._probes(training)
-        seconds = self._compute(training + tests, tests + probes) + attacks
-        return Bill(training + probes, 2 * tests, seconds)
+        seconds = self._compute(training + tests, tests + probes)
+        if self.options.attack:
+            seconds += tests * self.seconds("f2iperturb/attack")
+        return Estimate(training + probes, 2 * tests, seconds)
 
-    def trial_bill(self, data: Dataset, split: Split) -> Bill:
+    def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         sample, searches = len(split.fitted) + len(split.held_out), len(self._searched(split))
         probes = 0 if self._is_slow else self._probes(len(split.fitted))
-        seconds = self._compute(sample, searches + probes)
-        return Bill(
-            sample + probes,
-            searches,
-            seconds,
-            reused=sample + self._probes(len(data)) * (probes > 0),
-        )
+        return Estimate(sample + probes, searches, self._compute(sample, searches + probes))
 
-    def train(self, session: Session, data: Dataset) -> tuple["Head", Results]:
-        if self._sample is None:
-            features = session.run("Training features", "features", data, self.encoder)
-        else:
-            features = Results.blank(data.ids)
-            features.insert(*self._sample)
-            if rest := sorted(set(range(len(data))) - set(self._sample[0])):
-                more = session.run("Training features", "features", data.select(rest), self.encoder)
-                features.insert(rest, more)
-        head = self._fit(session, data, features)
-        return head, replace(features, features=None, queries=features.queries + self._probed)
-
-    def certify(self, session: Session, head: "Head", inputs: Dataset) -> Outcome:
-        features = session.run("Test features", "features", inputs, self.encoder)
-        return self._outcome(session, head, inputs, features, self.options.attack)
-
-    def rehearse(self, session: Session, data: Dataset, split: Split, best: float) -> Outcome:
+    def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """The sample's features are bought in one job, and serve the real training too."""
-        positions = sorted(split.fitted + split.held_out)
-        label = f"Trying {self.encoder.name}"
-        features = session.run(label, "features", data.select(positions), self.encoder)
+        features_of = partial(purchases.training_features, f"Trying {self.encoder.name}")
+        features_of(data.select(split.fitted + split.held_out))
+        fitted = data.select(split.fitted)
+        head = self._trained(purchases, fitted, features_of(fitted), probing=not self._is_slow)
 
-        def part(wanted: list[int]) -> tuple[Dataset, Results]:
-            rows = np.searchsorted(positions, sorted(wanted)).tolist()
-            return data.select(wanted), features.select(rows)
+        def search(positions: list[int]) -> Outcome:
+            inputs = data.select(positions)
+            return self._outcome(purchases, head, inputs, features_of(inputs), attack=False)
 
-        head = self._fit(session, *part(split.fitted), probing=not self._is_slow)
-        if self._is_slow and self.options.radius is not None:
-            outcome = self._frugal_outcome(session, head, part, split, best)
-        else:
-            outcome = self._outcome(session, head, *part(self._searched(split)), attack=False)
-        self._sample, self.reused = (positions, features), features.queries + self._probed
-        outcome.answers.queries += self.reused
-        return outcome
-
-    def _frugal_outcome(
-        self,
-        session: Session,
-        head: "Head",
-        part: Callable[[list[int]], tuple[Dataset, Results]],
-        split: Split,
-        best: float,
-    ) -> Outcome:
-        """Spare minutes of searches where accuracy alone, or the first few, rule out a win."""
-        from reaas.certification.methods.bounds.feature_radii import certified_features
-
-        held_out, features = part(split.held_out)
-        found = certified_features(session, self.options, head, features.require_features())
-        unsearched = Outcome(
-            self.threat, held_out, found.predictions, Results.blank(held_out.ids), 0
-        )
+        if not self._is_slow or self.run.radius is None:
+            return search(self._searched(split))
+        held_out = data.select(split.held_out)
+        predictions = self._feature_radii(purchases, head, features_of(held_out)).predictions
+        unsearched = Outcome(self.threat, held_out, predictions, Results.blank(held_out.ids), 0)
         if unsearched.counted.mean() < best:
             return unsearched
-        searched = self._searched(split)
-        glimpse = self._outcome(session, head, *part(searched[:_GLIMPSE]), attack=False)
-        is_near = self.threat.covers(glimpse.radii, self.options.radius or 0).any()
-        if not is_near or len(searched) <= _GLIMPSE:
-            return glimpse
-        outcome = self._outcome(session, head, *part(searched[_GLIMPSE:]), attack=False)
-        outcome.answers.queries += glimpse.answers.queries
-        return outcome
+        return self._frugally(search, self._searched(split), self.run.radius)
 
-    def summary(self, head: "Head", outcome: Outcome) -> dict[str, Any]:
-        price = {"per_training_input": int(self.options.head_from is None), "per_test_input": 2}
-        return {"queries": price, "method": self._method}
+    def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
+        features = purchases.training_features("Training features", data)
+        return Fitted(self._trained(purchases, data, features), features.errors)
 
-    @property
-    def method(self) -> str:
-        return self._method
+    def certify(self, purchases: Purchases, head: "FeatureHead", inputs: Dataset) -> Outcome:
+        features = purchases.buy("Test features", "features", inputs)
+        return self._outcome(purchases, head, inputs, features, self.options.attack)
 
-    def most_queries(self, size: int) -> int:
-        return 2
+    @classmethod
+    def adopt(cls, head: "Head", *, hosted: bool = False) -> "FeatureHead":
+        from reaas.certification.methods.bounds.head import FeatureHead
 
-    def charges(self, outcome: Outcome, position: int) -> int:
-        """An abstention needs no F2IPerturb."""
-        return 1 if outcome.predictions[position] is None else 2
+        return FeatureHead.of(head, is_strangers=hosted)
 
-    def _fit(
-        self, session: Session, data: Dataset, features: Results, probing: bool = True
-    ) -> "Head":
-        from reaas.certification.methods.bounds.feature_radii import trained_head
+    @classmethod
+    def examine(cls, file: "HeadFile") -> list[int]:
+        widths = file.take_graph()
+        if file.certifier == "smoothing":
+            file.number("sigma")
+            if len(widths) < 3 or "MaxMin" in file.layers:
+                raise DataError("a head for smoothing has hidden layers, each followed by ReLU")
+        return widths
 
-        values = features.require_features()
+    def price(self, head: "HeadFacts", sizes: np.ndarray) -> Price:
+        """CROWN passes through the head once for each neuron, and smoothing for each sample."""
+        passes = {"crown": _CROWN_TRIALS * sum(head.widths[1:]), "smoothing": self.options.samples}
+        head_seconds = passes.get(self.name, 1) * head.seconds
+        return Price(np.full(len(sizes), 2), self._compute(1, 1), head_seconds)
+
+    def _frugally(
+        self, search: Callable[[list[int]], Outcome], positions: list[int], radius: float
+    ) -> Outcome:
+        """Spare minutes of searches where the first few rule out a win."""
+        glimpse = search(positions[:_GLIMPSE])
+        is_near = self.threat.covers(glimpse.radii, radius).any()
+        return search(positions[_GLIMPSE:]) if is_near and positions[_GLIMPSE:] else glimpse
+
+    def _trained(
+        self, purchases: Purchases, data: Dataset, features: Results, probing: bool = True
+    ) -> "FeatureHead":
+        from reaas.certification.methods.bounds.journalled import trained_head
+
+        rows = features.require_features()
         if probing and self._reach is None and (probes := self._probes(len(data))):
-            self._reach = measure_reach(session, self, data, values, probes)
-        return trained_head(session, self, self._head_kind, values, data.labels or [], self._reach)
+            self._reach = measure_reach(purchases, self, data, rows, probes)
+        return trained_head(purchases, self, self._head_kind, rows, data.labels or [], self._reach)
 
-    def _probes(self, training: int) -> int:
-        """The queries that choosing the tradeoff for --radius takes."""
-        is_open = "tradeoff" in self.takes and self.options.tradeoff is None
-        if self.options.radius is None or not is_open or training < LEAST_TRAINING_INPUTS:
-            return 0
-        return min(training, MOST_PROBES, self._affordable_searches())
+    def _feature_radii(
+        self, purchases: Purchases, head: "FeatureHead", features: Results
+    ) -> "Certificates":
+        from reaas.certification.methods.bounds.journalled import certified_features
 
-    @property
-    def _probed(self) -> int:
-        return self._reach.queries if self._reach else 0
+        return certified_features(purchases, self.options, head, features.require_features())
 
     def _outcome(
-        self, session: Session, head: "Head", inputs: Dataset, features: Results, attack: bool
+        self,
+        purchases: Purchases,
+        head: "FeatureHead",
+        inputs: Dataset,
+        features: Results,
+        attack: bool,
     ) -> Outcome:
-        from reaas.certification.methods.bounds.feature_radii import certified_features
-
-        found = certified_features(session, self.options, head, features.require_features())
+        found = self._feature_radii(purchases, head, features)
         wanted = [
             None if prediction is None else float(radius)
             for prediction, radius in zip(found.predictions, found.feature_radii, strict=True)
         ]
-        fields = {"method": self.options.method, "attack": attack}
-        answers = session.run("Input radii", "f2iperturb", inputs, self.encoder, wanted, **fields)
+        fields: dict[str, Any] = {"method": self.options.method, "attack": attack}
+        answers = purchases.buy("Input radii", "f2iperturb", inputs, wanted, **fields)
         answers.values = [a | b for a, b in zip(features.values, answers.values, strict=True)]
         answers.errors |= features.errors
-        answers.queries += features.queries
         answers.require_an_answer()
         of_method = max(values.get("failure_probability") or 0.0 for values in answers.values)
-        chance, columns = found.failure_probability + of_method, ["attack_radius"] * attack
+        price = {"per_training_input": int(self.saved is None), "per_test_input": 2}
         return Outcome(
-            self.threat, inputs, found.predictions, answers, chance, found.feature_radii, columns
+            self.threat,
+            inputs,
+            found.predictions,
+            answers,
+            found.failure_probability + of_method,
+            found.feature_radii,
+            columns=["attack_radius"] if attack else [],
+            summary={"queries": price, "method": self.proof},
+            charge=lambda position: 1 if wanted[position] is None else 2,
         )
+
+    def _probes(self, training: int) -> int:
+        """The queries that choosing the tradeoff for --radius takes."""
+        is_open = self.name != "crown" and self.options.tradeoff is None
+        if self.run.radius is None or not is_open or training < LEAST_TRAINING_INPUTS:
+            return 0
+        return min(training, MOST_PROBES, self._affordable_searches())
 
     def _searched(self, split: Split) -> list[int]:
         return split.held_out[: self._affordable_searches()]
@@ -216,8 +204,8 @@ class ByBounds(Certifier):
         return max(_LEAST_SEARCHES, int(_TRIAL_SECONDS / max(self._compute(0, 1), 1e-9)))
 
     def _compute(self, features: int, searches: int) -> float:
-        search = self._seconds(f"f2iperturb/{self._method}")
-        return features * self._seconds("features") + searches * search
+        search = self.seconds(f"f2iperturb/{self.proof}")
+        return features * self.seconds("features") + searches * search
 
-    def _seconds(self, work: str) -> float:
-        return self.encoder.seconds_per_input.get(work, 0.0)
+
+METHOD = ByBounds

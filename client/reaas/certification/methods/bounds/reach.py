@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reaas.certification.methods.certifier import Certifier
+from reaas.certification.method import Method
+from reaas.certification.methods.bounds import Options
+from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
-from reaas.sdk.session import Session
 
 MOST_PROBES = 100
 LEAST_TRAINING_INPUTS = 50  # with fewer, a head has no trials to judge
@@ -20,7 +21,6 @@ _SHARES = (0.003, 1.5)  # of the features' spread: the least and the greatest fe
 class MeasuredReach:
     feature_radii: np.ndarray  # ascending
     reached: np.ndarray  # whether each gave its input the radius
-    queries: int
 
     def __call__(self, feature_radii: np.ndarray) -> np.ndarray:
         """The chance that each suffices, which never falls as the feature radius grows."""
@@ -31,9 +31,9 @@ class MeasuredReach:
 
 
 def measure_reach(
-    session: Session, certifier: Certifier, data: Dataset, features: np.ndarray, probes: int
+    purchases: Purchases, method: Method[Options], data: Dataset, features: np.ndarray, probes: int
 ) -> MeasuredReach | None:
-    options, readable = certifier.options, np.flatnonzero(~np.isnan(features[:, 0]))
+    options, readable = method.run, np.flatnonzero(~np.isnan(features[:, 0]))
     random = np.random.default_rng(options.seed or 0)
     rows = np.sort(random.permutation(readable)[:probes])
     spread = float(np.sqrt(features[rows].var(axis=0, dtype=np.float64).sum()))
@@ -41,7 +41,7 @@ def measure_reach(
         return None
     # Shuffled, since data often comes sorted by class.
     asked = random.permutation(np.geomspace(*_SHARES, len(rows))) * spread
-    request = ("f2iperturb", data.select(rows), certifier.encoder, asked.tolist())
-    answers = session.run("Probing the radius", *request, method=options.method)
-    reached = certifier.threat.covers(np.nan_to_num(answers.column("radius")), options.radius)
-    return MeasuredReach(np.sort(asked), reached[np.argsort(asked)], answers.queries)
+    request = ("Probing the radius", "f2iperturb", data.select(rows), asked.tolist())
+    answers = purchases.buy(*request, for_training=True, method=method.options.method)
+    reached = method.threat.covers(np.nan_to_num(answers.column("radius")), options.radius)
+    return MeasuredReach(np.sort(asked), reached[np.argsort(asked)])

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from reaas import schemas
+from reaas.certification.purchases import Purchases
 from reaas.data.dataset import Dataset, one_by_one
 from reaas.errors import ReaasError
-from reaas.sdk.session import Session
 from reaas.words.tokeniser import LONGEST_WORD
 
 WORDS_FILE = "words.npz"
@@ -26,6 +26,7 @@ class WordBank:
         self._rows: dict[str, int] = {}
         self.features = np.zeros((0, encoder.dimension), np.float32)
         self.unanswered: dict[str, str] = {}  # each with its error; a later run asks again
+        self.bought = 0  # in this run
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -39,25 +40,27 @@ class WordBank:
         absent = (TOO_LONG if len(word) > LONGEST_WORD else UNANSWERED for word in words)
         return np.fromiter(map(self._rows.get, words, absent), np.int64, len(words))
 
-    def buy(self, session: Session, label: str, words: Iterable[str]) -> int:
-        """Get the features that are missing, and return the queries that this cost."""
+    def buy(
+        self, purchases: Purchases, label: str, words: Iterable[str], for_training: bool = False
+    ) -> None:
+        """Get the features that are missing."""
         if not (new := self.missing(words)):
-            return 0
+            return
         inputs = Dataset([*map(str, range(len(new)))], None, "text", one_by_one(new.__getitem__))
-        results = session.run(label, "features", inputs, self._encoder)
+        results = purchases.buy(label, "features", inputs, for_training=for_training)
         answered = np.zeros(len(new), bool)
         if results.features is not None:
             answered = np.isfinite(results.features).all(axis=1)
             self._add(
                 [new[position] for position in np.flatnonzero(answered)], results.features[answered]
             )
+            self.bought += int(answered.sum())
         for position in np.flatnonzero(~answered).tolist():
             self.unanswered[new[position]] = results.errors.get(
                 position, "its features are not finite"
             )
         if not self._rows:
             raise ReaasError(f"the service answered for no word: {self.unanswered[new[0]]}")
-        return results.queries
 
     def save(self, folder: Path) -> None:
         draft = folder / f".{WORDS_FILE}.draft"

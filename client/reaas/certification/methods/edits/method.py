@@ -1,8 +1,7 @@
-"""By word votes: the service embeds each distinct word, and the client counts the votes."""
+"""The steps of a run by word votes, and what they cost."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,176 +9,173 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.methods.certifier import Bill, Certifier, Split
+from reaas.certification.method import Estimate, Fitted, Method, Price, Split
+from reaas.certification.methods.edits import Options
 from reaas.certification.methods.edits.bank import WORDS_FILE, WordBank
 from reaas.certification.methods.edits.corpus import Corpus, cautions
 from reaas.certification.methods.edits.whole_texts import ordinary_accuracy, sample_of
-from reaas.certification.methods.options import CertifyOptions
 from reaas.certification.outcome import Outcome
-from reaas.certification.threats import THREATS
+from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
-from reaas.errors import ReaasError
+from reaas.errors import DataError, LimitError
 from reaas.sdk.results import Results
-from reaas.sdk.session import Session
 from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS
 
 if TYPE_CHECKING:
-    from reaas.certification.heads import Head
+    from reaas.certification.head import Head
+    from reaas.certification.head_file import HeadFacts, HeadFile
+    from reaas.certification.methods.edits.votes import VotingHead
 
-USUAL_RADIUS = 2  # what the head is trained for, without --radius
+MAX_HOSTED_WORDS = 1_000_000
 # The service's estimate is for a text of about this many words; one word alone costs as much as 3.
 _TIMED_WORDS, _WORD_ALONE = 250, 3
+_LETTERS_A_NEW_WORD = 2  # which allows for that
+_SECONDS_A_SCORE = 1e-7  # of one word for one class
 
 
-class ByEdits(Certifier):
-    names = ("edits",)
-    takes = ("tradeoff", "whole_texts", "words_from")
-    threat, template = THREATS["edits"], "certifiers/edits.html"
+class ByEdits(Method[Options]):
+    declared = Options
 
-    def __init__(self, encoder: schemas.Encoder, options: CertifyOptions, name: str | None) -> None:
-        super().__init__(encoder, options, name)
-        self._was_named = name is not None
-        self._radius = int(options.radius or USUAL_RADIUS)
-        self._tokeniser = HEAD_TOKENISER
-        self._bank, self._words_bought = WordBank(encoder), 0
-        self._read: dict[int, tuple[Dataset, Corpus]] = {}  # by id; each keeps its data set alive
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._radius = int(self.run.radius or self.threat.default_radius or 0)
+        self._tokeniser = (self.saved or {}).get("tokeniser", HEAD_TOKENISER)
+        self._corpus = cache(partial(Corpus.of, tokeniser=self._tokeniser))
+        self._bank = WordBank(self.encoder)
         self._trained_on: Dataset | None = None
-        self._comparison: dict[str, Any] | None = None
 
-    def obstacle(self) -> str | None:
-        if self.encoder.modality != "text":
-            return "the edits certifier takes texts, not images"
-        if self.encoder.methods and not self._was_named:
-            return f"{self.encoder.name} is certified against edits only with --certifier edits"
-        return None
+    @classmethod
+    def obstacle(cls, encoder: schemas.Encoder, name: str | None) -> str | None:
+        if encoder.modality == "text" and encoder.methods and name is None:
+            return f"{encoder.name} is certified against edits only with --certifier edits"
+        return super().obstacle(encoder, name)
 
-    def adopt(self, head: "Head") -> None:
-        if (tokeniser := head.settings.get("tokeniser")) not in HEAD_TOKENISERS:
-            raise ReaasError(
-                f"the saved head needs tokeniser {tokeniser}, which this release lacks"
-            )
-        self._tokeniser = int(tokeniser)
-
-    def restore(self, folder: Path, head: "Head") -> None:
-        super().restore(folder, head)
-        if (folder / WORDS_FILE).exists():
-            self._bank.load(folder)
-
-    def prepare(self, train: Dataset | None, test: Dataset) -> list[str]:
+    def estimate(self, train: Dataset | None, test: Dataset) -> Estimate:
+        """It first takes in the words of earlier runs, which cost nothing."""
+        if self.run.head_from is not None and (Path(self.run.head_from) / WORDS_FILE).exists():
+            self._bank.load(Path(self.run.head_from))
         if self.options.words_from is not None:
             self._bank.load(Path(self.options.words_from))
-        return cautions(self._corpus(test), self._radius)
-
-    def plan_rows(self, train: Dataset | None, test: Dataset) -> list[tuple[str, str]]:
-        held = f", beside {len(self._bank):,} bought earlier" * (len(self._bank) > 0)
-        rows = [("New words", f"{len(self._new_words(train, test)):,}{held}")]
-        if whole := sum(map(len, self._samples(train, test) or ())):
-            rows.append(("Whole texts", f"{whole:,}, to compare with an ordinary head"))
-        return rows
-
-    def bill(self, train: Dataset | None, test: Dataset) -> Bill:
         training, words = len(self._new_words(train)), len(self._new_words(train, test))
         fitted, tested = self._samples(train, test) or ((), ())
         whole_words = sum(len(str(text).split()) for text in (*fitted, *tested))
-        seconds = self._seconds(_WORD_ALONE * words + whole_words)
-        return Bill(training + len(fitted), words - training + len(tested), seconds)
+        held = f", beside {len(self._bank):,} bought earlier" if len(self._bank) else ""
+        rows = [("New words", f"{words:,}{held}")]
+        if whole := len(fitted) + len(tested):
+            rows.append(("Whole texts", f"{whole:,}, to compare with an ordinary head"))
+        return Estimate(
+            training + len(fitted),
+            words - training + len(tested),
+            self._word_seconds(_WORD_ALONE * words + whole_words),
+            rows=rows,
+            warnings=cautions(self._corpus(test), self._radius),
+        )
 
-    def trial_bill(self, data: Dataset, split: Split) -> Bill:
+    def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         words = len(self._new_words(data.select(split.fitted + split.held_out)))
-        return Bill(words, 0, self._seconds(_WORD_ALONE * words), reused=words)
+        return Estimate(words, 0, self._word_seconds(_WORD_ALONE * words))
 
     def upload_bytes(self, train: Dataset | None, test: Dataset) -> int:
         whole = self._samples(train, test) or (None, test.first(0))
         return sum(map(len, self._new_words(train, test))) + super().upload_bytes(*whole)
 
-    def rehearse(self, session: Session, data: Dataset, split: Split, best: float) -> Outcome:
+    def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """The sample's words serve the real training too."""
         fitted, held_out = data.select(split.fitted), data.select(split.held_out)
         words = [*self._corpus(fitted).parts, *self._corpus(held_out).parts]
-        self.reused = self._buy(session, f"Trying {self.encoder.name}", words)
-        outcome = self._outcome(self._fit(session, fitted), held_out)
-        outcome.answers.queries = self.reused
-        return outcome
+        self._bank.buy(purchases, f"Trying {self.encoder.name}", words, for_training=True)
+        return self._outcome(self._trained(purchases, fitted), held_out)
 
-    def train(self, session: Session, data: Dataset) -> tuple["Head", Results]:
+    def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
         corpus, self._trained_on = self._corpus(data), data
-        queries = self.reused + self._buy(session, "Training words", corpus.parts)
-        return self._fit(session, data), Results(data.ids, [], corpus.errors, queries=queries)
+        self._bank.buy(purchases, "Training words", corpus.parts)
+        return Fitted(self._trained(purchases, data), corpus.errors)
 
-    def certify(self, session: Session, head: "Head", inputs: Dataset) -> Outcome:
-        queries = self._buy(session, "Test words", self._corpus(inputs).parts)
+    def certify(self, purchases: Purchases, head: "VotingHead", inputs: Dataset) -> Outcome:
+        bank = self._bank
+        bank.buy(purchases, "Test words", self._corpus(inputs).parts)
         outcome = self._outcome(head, inputs)
         outcome.answers.require_an_answer()
-        outcome.answers.queries = queries + self._compare(session, head, inputs)
-        if unanswered := self._bank.unanswered:
-            word, error = next(iter(unanswered.items()))
+        if bank.unanswered:
+            word, error = next(iter(bank.unanswered.items()))
             outcome.notes.append(
-                f"The service did not answer for {len(unanswered):,} of the words, such as "
+                f"The service did not answer for {len(bank.unanswered):,} of the words, such as "
                 f"{word!r} ({error}). Each counts against its text; --from asks again."
             )
+        reused, unanswered = len(bank) - bank.bought, len(bank.unanswered)
+        outcome.summary.update(
+            queries={"per_training_input": None, "per_test_input": None, "per_new_word": 1},
+            method=None,
+            tokeniser=self._tokeniser,
+            words={"bought": bank.bought, "reused": reused, "unanswered": unanswered},
+            whole_texts=self._comparison(purchases, head, inputs),
+        )
         return outcome
-
-    def summary(self, head: "Head", outcome: Outcome) -> dict[str, Any]:
-        words = {
-            "bought": self._words_bought,
-            "reused": len(self._bank) - self._words_bought,
-            "unanswered": len(self._bank.unanswered),
-        }
-        price = {"per_training_input": None, "per_test_input": None, "per_new_word": 1}
-        return {
-            "queries": price,
-            "method": None,
-            "tokeniser": self._tokeniser,
-            "words": words,
-            "whole_texts": self._comparison,
-        }
 
     def keep(self, out: Path, head: "Head") -> None:
         self._bank.save(out)
         super().keep(out, head)
 
-    def most_queries(self, size: int) -> int:
-        return max(1, size)  # each character may be a part
+    @classmethod
+    def adopt(cls, head: "Head", *, hosted: bool = False) -> "VotingHead":
+        from reaas.certification.methods.edits.votes import VotingHead
 
-    def charges(self, outcome: Outcome, position: int) -> list[str]:
-        corpus = self._corpus(outcome.test)
-        words = [corpus.parts[token] for token in np.unique(corpus.text(position))]
-        return list(compress(words, self._bank.rows(words) >= 0))
+        return VotingHead.of(head).checked()
 
-    def _corpus(self, data: Dataset) -> Corpus:
-        if id(data) not in self._read:
-            self._read[id(data)] = data, Corpus.of(data, self._tokeniser)
-        return self._read[id(data)][1]
+    @classmethod
+    def examine(cls, file: "HeadFile") -> list[int]:
+        file.whole_number("tokeniser", min(HEAD_TOKENISERS), max(HEAD_TOKENISERS))
+        if (listed := file.tensors.pop("words", None)) is None:
+            return file.take_graph()
+        offsets = file.take("word_offsets", len(file.classes))
+        if len(offsets) > MAX_HOSTED_WORDS:
+            limit = f"the limit is {MAX_HOSTED_WORDS:,}"
+            raise LimitError(f"the head knows {len(offsets):,} words; {limit}")
+        try:
+            words = bytes(listed["data"]).decode().split(maxsplit=len(offsets))
+        except UnicodeDecodeError:
+            raise DataError("the head's words are not UTF-8") from None
+        if listed["dtype"] != "U8" or len(words) != len(offsets):
+            raise DataError("the head's words do not match their offsets")
+        widths = file.take_graph()
+        if words != sorted(words):  # older heads list them as their training texts ran
+            order = sorted(range(len(words)), key=words.__getitem__)
+            text = "\n".join(sorted(words)).encode()
+            file.rewrite(words=np.frombuffer(text, np.uint8), word_offsets=offsets[order])
+        return widths
 
-    def _new_words(self, *parts: Dataset | None) -> list[str]:
-        return self._bank.missing(word for it in parts if it for word in self._corpus(it).parts)
+    def price(self, head: "HeadFacts", sizes: np.ndarray) -> Price:
+        """Each character may be a part of a word."""
+        voting = head.seconds + len(head.classes) * _SECONDS_A_SCORE
+        a_character = (self._word_seconds(1) + voting) / _LETTERS_A_NEW_WORD
+        return Price(np.maximum(sizes, 1), seconds_a_character=a_character)
 
-    def _buy(self, session: Session, label: str, words: Iterable[str]) -> int:
-        held = len(self._bank)
-        queries = self._bank.buy(session, label, words)
-        self._words_bought += len(self._bank) - held
-        return queries
+    def _new_words(self, *sets: Dataset | None) -> list[str]:
+        corpora = [self._corpus(texts) for texts in sets if texts]
+        return self._bank.missing(word for corpus in corpora for word in corpus.parts)
 
-    def _seconds(self, words: int) -> float:
-        return words / _TIMED_WORDS * self.encoder.seconds_per_input.get("features", 0.0)
+    def _word_seconds(self, words: int) -> float:
+        return words / _TIMED_WORDS * self.seconds("features")
 
-    def _fit(self, session: Session, data: Dataset, label: str = "Training the head") -> "Head":
+    def _trained(
+        self, purchases: Purchases, data: Dataset, label: str = "Training the head"
+    ) -> "VotingHead":
         from reaas.certification.methods.edits.training import train_votes
 
-        corpus, options = self._corpus(data), self.options
+        corpus = self._corpus(data)
         head = train_votes(
             corpus,
             data.labels or [],
             self._bank.features,
             self._bank.rows(corpus.parts),
             radius=self._radius,
-            tradeoff=options.tradeoff,
-            seed=options.seed or 0,
-            progress=session.progress.stage(label),
+            tradeoff=self.options.tradeoff,
+            seed=self.run.seed or 0,
+            progress=purchases.service.progress.stage(label),
         )
         return replace(head, encoder_digest=self.encoder.digest)
 
-    def _outcome(self, head: "Head", inputs: Dataset) -> Outcome:
+    def _outcome(self, head: "VotingHead", inputs: Dataset) -> Outcome:
         from reaas.certification.methods.edits.votes import Votes, explain
 
         corpus = self._corpus(inputs)
@@ -192,32 +188,45 @@ class ByEdits(Certifier):
             predictions.append(None if winner is None else head.classes[winner])
             if position not in corpus.errors:
                 answers.values[position] = {"radius": radius, "words": length}
+
+        def words_bought(position: int) -> list[str]:
+            words = [corpus.parts[token] for token in np.unique(corpus.text(position))]
+            return list(compress(words, self._bank.rows(words) >= 0))
+
         details = {"explain": partial(explain, corpus, votes, head.classes)}
-        return Outcome(self.threat, inputs, predictions, answers, 0.0, details=details)
+        return Outcome(
+            self.threat, inputs, predictions, answers, 0.0, details=details, charge=words_bought
+        )
 
     def _samples(self, train: Dataset | None, test: Dataset) -> tuple[Dataset, Dataset] | None:
         """The training and the test texts that the service sees whole."""
         if train is None or test.labels is None or not self.options.whole_texts:
             return None
-        count, seed = self.options.whole_texts // 2, self.options.seed or 0
-        fitted, tested = (sample_of(it, self._corpus(it), count, seed) for it in (train, test))
+        count, seed = self.options.whole_texts // 2, self.run.seed or 0
+        fitted, tested = (
+            sample_of(texts, self._corpus(texts), count, seed) for texts in (train, test)
+        )
         return (fitted, tested) if len(set(fitted.labels or ())) > 1 and len(tested) else None
 
-    def _compare(self, session: Session, head: "Head", inputs: Dataset) -> int:
-        """Set the votes beside an ordinary head, and return the queries that this cost."""
+    def _comparison(
+        self, purchases: Purchases, head: "VotingHead", inputs: Dataset
+    ) -> dict[str, Any] | None:
+        """The votes beside an ordinary head."""
         if self._trained_on is None or not (samples := self._samples(self._trained_on, inputs)):
-            return 0
-        fitted, tested = samples
-        accuracy, queries = ordinary_accuracy(session, self.encoder, fitted, tested)
-        if accuracy is not None:
-            is_all = len(fitted) == len(self._trained_on)
-            equal = head if is_all else self._fit(session, fitted, "Training on the sample")
-            self._comparison = {
-                "training_count": len(fitted),
-                "test_count": len(tested),
-                "queries": queries,
-                "accuracy": accuracy,
-                "votes_accuracy": float(np.mean(self._outcome(equal, tested).counted)),
-                "certified_head_accuracy": float(np.mean(self._outcome(head, tested).counted)),
-            }
-        return queries
+            return None
+        (fitted, tested), earlier = samples, purchases.spent.total()
+        if (accuracy := ordinary_accuracy(purchases, fitted, tested)) is None:
+            return None
+        is_all = len(fitted) == len(self._trained_on)
+        equal = head if is_all else self._trained(purchases, fitted, "Training on the sample")
+        return {
+            "training_count": len(fitted),
+            "test_count": len(tested),
+            "queries": purchases.spent.total() - earlier,
+            "accuracy": accuracy,
+            "votes_accuracy": float(np.mean(self._outcome(equal, tested).counted)),
+            "certified_head_accuracy": float(np.mean(self._outcome(head, tested).counted)),
+        }
+
+
+METHOD = ByEdits

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.certification.heads.fitting import rate_share
-from reaas.certification.heads.head import Head, WordOffsets
+from reaas.certification.fitting import rate_share
 from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.methods.edits.votes import VotingHead, word_offsets
 from reaas.certification.threads import one_thread
 from reaas.errors import DataError
 from reaas.progress import Tick
@@ -39,7 +39,7 @@ def train_votes(
     tradeoff: float | None = None,
     seed: int = 0,
     progress: Tick | None = None,
-) -> Head:
+) -> VotingHead:
     """`rows` gives the features of each part in the corpus, as `WordBank.rows` does."""
     has_features = [rows[corpus.text(position)] >= 0 for position in range(len(corpus))]
     kept = [position for position, usable in enumerate(has_features) if usable.any()]
@@ -81,8 +81,8 @@ def train_votes(
     settings = {"steps": steps, "tradeoff": tradeoff, "lead": lead, "tokeniser": corpus.tokeniser}
     graph, offsets = voter.export()
     known = np.flatnonzero(rows >= 0)
-    own_words = WordOffsets([corpus.parts[word] for word in known], offsets[known])
-    return Head("votes", "edits", classes.tolist(), graph, settings, word_offsets=own_words)
+    own_words = word_offsets([corpus.parts[word] for word in known], offsets[known])
+    return VotingHead("votes", "edits", classes.tolist(), graph, settings, tensors=own_words)
 
 
 class _Voter:

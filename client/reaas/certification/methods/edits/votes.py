@@ -1,17 +1,19 @@
 """The votes of words, how many edits an answer is proven to survive, and which words carried it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from scipy.special import expit
 
-from reaas.bounds.rounding import Rounding
-from reaas.certification.heads import Head
+from reaas.certification.head import Head
 from reaas.certification.methods.edits.bank import UNANSWERED
 from reaas.certification.methods.edits.corpus import Corpus, word_means
-from reaas.words.voters import find_voters
+from reaas.errors import ReaasError
+from reaas.words.voters import HEAD_TOKENISERS, find_voters
 
 # How far a word's features may move with its batch, as a share of their length. Float32 rounding
 # moves them by less: `python -m benchmarks.text_edits variation`.
@@ -21,6 +23,44 @@ _BLOCK = 4096
 _WORDS_SHOWN = 90
 _WORDS_NAMED = 6
 _LONGEST_PIECE = 200  # characters
+
+
+def word_offsets(words: list[str], logits: torch.Tensor) -> dict[str, torch.Tensor]:
+    """A head's own tensors: what it adds to the logits of the words that it met in training.
+
+    They are sorted, since any other order could give the training texts away.
+    """
+    order = sorted(range(len(words)), key=words.__getitem__)
+    text = np.frombuffer("\n".join(sorted(words)).encode(), np.uint8)
+    return {"words": torch.tensor(text), "word_offsets": logits[order]}
+
+
+class VotingHead(Head):
+    @cached_property
+    def word_numbers(self) -> dict[str, int]:
+        """Each known word's row of `word_offsets`."""
+        text = self.tensors["words"].numpy().tobytes() if "words" in self.tensors else b""
+        return {word: number for number, word in enumerate(text.decode().split())}
+
+    @cached_property
+    def slope(self) -> float:
+        """The most that its logits move for a unit of L2 in a word's features."""
+        return self.graph.lipschitz_constants()[-1] + self.rounding.growth
+
+    def checked(self) -> Self:
+        """For one that comes from a file."""
+        self.check_outputs()
+        if (tokeniser := self.settings.get("tokeniser")) not in HEAD_TOKENISERS:
+            raise ReaasError(
+                f"the saved head needs tokeniser {tokeniser}, which this release lacks"
+            )
+        if "words" not in self.tensors:
+            return self
+        words = self.tensors["words"].numpy().tobytes().decode(errors="replace").split()
+        logits = self.tensors.get("word_offsets", torch.empty(0)).float()
+        if logits.shape != (len(words), len(self.classes)) or not logits.isfinite().all():
+            raise ReaasError("the saved head is damaged: its words do not match their offsets")
+        return replace(self, tensors=word_offsets(words, logits))
 
 
 @dataclass(frozen=True)
@@ -36,26 +76,25 @@ class Votes:
     unanswered: np.ndarray  # for each part
 
     @classmethod
-    def of(cls, head: Head, parts: list[str], features: np.ndarray, rows: np.ndarray) -> "Votes":
+    def of(
+        cls, head: VotingHead, parts: list[str], features: np.ndarray, rows: np.ndarray
+    ) -> "Votes":
         """`rows` gives each part's features, as `WordBank.rows` does."""
-        graph = head.graph
-        logits = np.full((len(rows), *graph.shapes[-1]), -np.inf)
+        logits = np.full((len(rows), len(head.classes)), -np.inf)
         drift, known = np.zeros(len(rows)), np.flatnonzero(rows >= 0)
-        constants = graph.lipschitz_constants()
-        rounding = Rounding.of(graph, constants)
-        slope = FEATURE_VARIATION * (constants[-1] + rounding.growth)
+        slope = FEATURE_VARIATION * head.slope
         for start in range(0, len(known), _BLOCK):
             some = known[start : start + _BLOCK]
             block = torch.from_numpy(features[rows[some]]).double()
-            outputs, errors = rounding.at(block)
+            outputs, errors = head.rounding.at(block)
             logits[some], drift[some] = (
                 outputs.numpy(),
                 (errors + slope * block.norm(dim=1)).numpy(),
             )
-        if own := head.word_offsets:
-            numbers = {word: number for number, word in enumerate(own.words)}
+        if numbers := head.word_numbers:
             listed = [position for position, part in enumerate(parts) if part in numbers]
-            logits[listed] += own.logits.numpy()[[numbers[parts[position]] for position in listed]]
+            offsets = head.tensors["word_offsets"].numpy()
+            logits[listed] += offsets[[numbers[parts[position]] for position in listed]]
         return cls(logits, drift, rows == UNANSWERED)
 
     def scores(self, tokens: np.ndarray, sizes: np.ndarray) -> np.ndarray:

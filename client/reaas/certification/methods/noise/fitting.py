@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reaas.bounds import Graph, Linear
-from reaas.certification.heads.fitting import Task
+from reaas.certification.fitting import Task
 from reaas.certification.threads import one_thread
 
 FOLDS = 4
@@ -28,9 +28,8 @@ class Draws:
 
     @classmethod
     def joined(cls, parts: "list[Draws]") -> "Draws":
-        return cls(
-            *(np.concatenate(it) for it in zip(*(vars(it).values() for it in parts), strict=True))
-        )
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def groups(self) -> Tensor:
         """Rows share a number if they differ by their noise alone."""

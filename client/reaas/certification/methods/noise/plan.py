@@ -1,15 +1,92 @@
-"""How many draws training takes. It is known before any is bought."""
+"""The noise levels to try for a radius, and how many draws each takes, before any is bought."""
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist, median
 
-from reaas.certification.methods.noise.levels import Aim
-from reaas.data import Dataset
+import numpy as np
 
+from reaas import schemas
+from reaas.data import Dataset, image_shape
+from reaas.errors import InputError
+from reaas.schemas.requests import MAX_SIGMA
+
+# The radius, in deviations of the noise. More deviations spare accuracy, and take more draws.
+_DEVIATIONS = (0.68, 0.9, 1.15)
+_USUAL_RANGE = (0.12, 0.5)  # of sigma, without a radius, on an encoder that was not adapted
+_LEAST_SIGMA = 0.01  # a few levels of 255: below that, rounding takes most of the noise away
+_SIZED_IMAGES = 50
+# A proof in some hundred draws needs a lead of about this many deviations beyond the radius.
+_SLACK = 0.35
+_MEAN_OVER_LEAST = 1.25  # draws per test image, over the least that can prove the radius
+# Beyond the usual draws per test image, every ten must buy a point of certified accuracy.
+_USUAL_DRAWS, _ACCURACY_A_DRAW = 50, 0.001
+_RADIUS_EXPONENT = 0.2  # as for the other heads: 10% more radius for 1.9% less accuracy
 PILOT_DRAWS = 2  # of an image at each level: the fewest that show how far the noise moves it
 _PILOT_IMAGES, _PILOT_IMAGES_A_CLASS = 300, 8
 _PILOT_SECONDS = 120  # of the service's compute; a slow encoder gets a smaller pilot
 _TRAINING_DRAWS, _MOST_AN_IMAGE = 3000, 16
+
+
+def typical_scale(images: Dataset, encoder: schemas.Encoder) -> float:
+    """A guess at the service's `scale`, from sizes alone. No radius is ever computed from it."""
+    channels, height, width = encoder.input_shape or (1, 1, 1)
+    scales = []
+    for raw in images.sample(_SIZED_IMAGES):
+        try:
+            rows, columns, colours = image_shape(raw)
+        except InputError:
+            continue
+        scales.append(math.sqrt(rows * columns * colours / (height * width * channels)))
+    return median(scales or [1.0])
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What a run wants of the noise, for images of a typical `scale`."""
+
+    radius: float | None
+    scale: float
+    alpha: float
+    max_draws: int
+
+    def levels(self, adapted_for: tuple[float, float] | None) -> list[float]:
+        if self.radius is None:
+            least, most = adapted_for or _USUAL_RANGE
+            wanted = [least, math.sqrt(least * most), most]
+        else:
+            least, most = adapted_for or (_LEAST_SIGMA, MAX_SIGMA)
+            wanted = [self.radius / self.scale / lead for lead in _DEVIATIONS]
+        levels = sorted({float(f"{min(max(sigma, least), most):.2g}") for sigma in wanted})
+        return [sigma for sigma in levels if self.is_provable(sigma)] or levels[-1:]
+
+    def is_provable(self, sigma: float) -> bool:
+        """Whether an image that wins every vote gets the radius."""
+        return self.least_draws(sigma) <= self.max_draws
+
+    def least_draws(self, sigma: float) -> float:
+        share = NormalDist().cdf((self.radius or 0) / (sigma * self.scale))
+        return 2 + math.log(self.alpha / 2) / math.log(min(share, 1 - 1e-12))
+
+    def expected_draws(self, sigma: float) -> float:
+        if self.radius is None:
+            return self.max_draws
+        return min(_MEAN_OVER_LEAST * self.least_draws(sigma), self.max_draws)
+
+    def radii(self, sigma: float, leads: np.ndarray) -> np.ndarray:
+        """An estimate of what images with these leads, in deviations of the noise, could prove."""
+        most = NormalDist().inv_cdf(max(self.alpha / 2, 1e-300) ** (1 / self.max_draws))
+        return sigma * self.scale * np.clip(leads - _SLACK, 0, max(most, 0))
+
+    def worth(self, sigma: float, leads: np.ndarray) -> float:
+        """Smooth in the leads, so that a few images do not decide between two levels."""
+        if self.radius is None:
+            return (leads > 0).mean() * self.radii(sigma, leads).mean() ** _RADIUS_EXPONENT
+        beyond = leads - _SLACK - self.radius / (sigma * self.scale)
+        certified = (1 + np.tanh(beyond)) / 2
+        return certified.mean() - _ACCURACY_A_DRAW * max(
+            self.expected_draws(sigma) - _USUAL_DRAWS, 0
+        )
 
 
 @dataclass(frozen=True)

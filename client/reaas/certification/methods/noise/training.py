@@ -3,19 +3,19 @@
 import numpy as np
 import torch
 
-from reaas import schemas
-from reaas.certification.heads import Head, load_head
-from reaas.certification.heads.smoothing import clear_winners
+from reaas.certification.head import Head, read_head
+from reaas.certification.method import Fitted
+from reaas.certification.methods.bounds.smoothing import clear_winners
 from reaas.certification.methods.noise.fitting import STEADINESS, Draws, NoisyTask
 from reaas.certification.methods.noise.plan import PILOT_DRAWS, TrainingPlan
-from reaas.certification.methods.noise.rounds import Drawing
+from reaas.certification.methods.noise.rounds import buy_draws
 from reaas.certification.outcome import Outcome
+from reaas.certification.purchases import Purchases
 from reaas.certification.threats import Threat
 from reaas.data import Dataset
 from reaas.errors import DataError
 from reaas.sdk.journal import fingerprint
 from reaas.sdk.results import Results
-from reaas.sdk.session import Session
 
 # The pilot's penalty also guards against its few images. With more, this share of it is enough.
 _LEAST_OF_STEADINESS = 1 / 3
@@ -29,20 +29,13 @@ def votes(head: Head, features: np.ndarray) -> np.ndarray:
 class Pilot:
     """Buys a few draws of a sample at each level, and finds the best level and head for them."""
 
-    def __init__(
-        self,
-        session: Session,
-        encoder: schemas.Encoder,
-        data: Dataset,
-        plan: TrainingPlan,
-        seed: int,
-    ) -> None:
-        self._session, self._encoder, self._data, self._plan = session, encoder, data, plan
+    def __init__(self, purchases: Purchases, data: Dataset, plan: TrainingPlan, seed: int) -> None:
+        self._purchases, self._data, self._plan = purchases, data, plan
         classes, self._targets = np.unique(data.labels or [], return_inverse=True)
         self._classes, self._parts = classes.tolist(), list[Draws]()
         self._sampled = np.zeros(len(data), bool)
         self._sampled[_spread_over_classes(self._targets, seed)[: plan.pilot_images]] = True
-        self.bought = Results.blank(data.ids)
+        self._bought = Results.blank(data.ids)
         for sigma in plan.levels:
             self._buy(f"Trying sigma {sigma:g}", sigma, PILOT_DRAWS * self._sampled, "a pilot")
         task, trials = self._task(), []
@@ -50,7 +43,7 @@ class Pilot:
             for sigma, leads in task.margins(steadiness).items():
                 worth = plan.aim.worth(sigma, np.array([*leads.values()]))
                 trials.append((worth, sigma, steadiness, leads))
-        _, self.sigma, self._steadiness, self._leads = max(trials, key=lambda it: it[:3])
+        _, self.sigma, self._steadiness, self._leads = max(trials, key=lambda trial: trial[:3])
 
     def forecast(self, threat: Threat) -> Outcome:
         """What the sample's leads promise. These are estimates, and no certificates."""
@@ -58,16 +51,17 @@ class Pilot:
         leads = np.array([self._leads[position] for position in sorted(self._leads)])
         radii = self._plan.aim.radii(self.sigma, leads).tolist()
         right = [
-            it if lead > 0 else None for it, lead in zip(sample.labels or [], leads, strict=True)
+            label if lead > 0 else None
+            for label, lead in zip(sample.labels or [], leads, strict=True)
         ]
-        answers = Results(sample.ids, [{"radius": it} for it in radii], queries=self.bought.queries)
+        answers = Results(sample.ids, [{"radius": radius} for radius in radii])
         return Outcome(threat, sample, right, answers, 1.0)
 
-    def trained(self) -> tuple[Head, Results]:
-        plan, journal, digest = self._plan, self._session.journal, self._encoder.digest
+    def trained(self) -> Fitted:
+        plan, service, digest = self._plan, self._purchases.service, self._purchases.encoder.digest
         if len(plan.levels) > 1:
-            tried = ", ".join(f"{it:g}" for it in plan.levels)
-            self._session.progress.say(f"Going on with sigma {self.sigma:g}, the best of {tried}")
+            tried = ", ".join(f"{level:g}" for level in plan.levels)
+            service.progress.say(f"Going on with sigma {self.sigma:g}, the best of {tried}")
         counts = np.where(self._sampled, plan.more_for_pilot_images, plan.draws_an_image)
         self._buy("Training draws", self.sigma, counts, "training")
         steadiness = self._steadiness * max(plan.pilot_images / plan.count, _LEAST_OF_STEADINESS)
@@ -76,27 +70,25 @@ class Pilot:
         settings |= {"radius": float(plan.aim.radius)} if plan.aim.radius else {}
         bought = float(sum(part.features.sum(dtype=np.float64) for part in self._parts))
         key = f"head-{fingerprint(bought, self._data.labels, settings, digest)}"
-        if path := journal.kept(key):
-            return load_head(path, certifiers=["noise"]), self.bought
+        if path := service.journal.kept(key):
+            return Fitted(read_head(path, ["noise"]), self._bought.errors)
         graph = self._task().head(steadiness)
         head = Head("linear", "noise", self._classes, graph, settings, encoder_digest=digest)
-        journal.keep(key, head.save)
-        return head, self.bought
+        service.journal.keep(key, head.save)
+        return Fitted(head, self._bought.errors)
 
     def _buy(self, label: str, sigma: float, counts: np.ndarray, purpose: str) -> None:
-        drawn = Drawing(self._session, self._encoder, sigma).buy(
-            label, self._data, counts.tolist(), purpose
+        drawn = buy_draws(
+            self._purchases, label, self._data, sigma, counts.tolist(), purpose, for_training=True
         )
-        self.bought.errors |= drawn.errors
-        self.bought.queries += drawn.queries
+        self._bought.errors |= drawn.errors
         for position, rows in enumerate(drawn.samples or ()):
             if rows is not None:
-                self._parts.append(
-                    Draws(rows, *(np.full(len(rows), it) for it in (position, sigma)))
-                )
+                images, levels = np.full(len(rows), position), np.full(len(rows), sigma)
+                self._parts.append(Draws(rows, images, levels))
 
     def _task(self) -> NoisyTask:
-        self.bought.require_an_answer()
+        self._bought.require_an_answer()
         if len({self._targets[part.images[0]] for part in self._parts}) < 2:
             raise DataError("fewer than two classes have a training input that could be read")
         return NoisyTask(Draws.joined(self._parts), self._targets)

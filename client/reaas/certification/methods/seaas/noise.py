@@ -4,7 +4,6 @@ The Feature-API takes only pixels in [0, 1], so a noisy image is clipped, and ro
 Both count as steps of the base classifier, which may be any function, so the guarantee stands.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +14,11 @@ import torch
 from torch import Tensor
 
 from reaas.bounds import Graph
-from reaas.certification.heads import mlp
-from reaas.certification.heads.fitting import Fit, Task
-from reaas.certification.heads.smoothing import certify_by_votes, clear_wins
-from reaas.errors import DataError, ReaasError
+from reaas.certification.fitting import Fit, Task
+from reaas.certification.methods.bounds import mlp
+from reaas.certification.methods.bounds.smoothing import certify_by_votes, clear_wins
+from reaas.certification.methods.seaas import check_sigma
+from reaas.errors import DataError
 
 # From uint8 NHWC images to a row each, of features or of logits.
 Network = Callable[[Tensor], Tensor]
@@ -69,11 +69,6 @@ class PixelNoise:
     def _draws(self, count: int, pixels: np.ndarray) -> Tensor:
         draws = self.random.normal(0, 255 * self.sigma, (count, *pixels.shape[1:]))
         return torch.from_numpy(draws).to(self.device)
-
-
-def check_sigma(sigma: float) -> None:
-    if not 0 < sigma < math.inf:
-        raise ReaasError(f"--sigma must be above 0, not {sigma}")
 
 
 def train_under_noise(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from reaas.certification.heads.smoothing import ABSTAIN
+from reaas.certification.methods.bounds.smoothing import ABSTAIN
 from reaas.certification.outcome import Outcome
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset, to_pixels

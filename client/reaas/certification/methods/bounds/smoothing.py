@@ -14,7 +14,6 @@ from torch import Tensor
 from reaas.bounds import Graph, Linear
 from reaas.bounds.rounding import Rounding
 from reaas.certification.keyed import digest_of_values, keyed_generator
-from reaas.errors import ReaasError
 
 ABSTAIN = -1
 SELECTION_SAMPLES = 100
@@ -23,16 +22,6 @@ _NOISE_BLOCKS = {"cpu": 1024, "cuda": 2**17}
 # Votes are cast in float32. One counts only if it wins by this share of the largest logit, far
 # more than rounding could have given it.
 _CLEAR_WIN = 1e-4
-
-
-def check_sampling(samples: int, alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise ReaasError(f"alpha must lie between 0 and 1, not {alpha}")
-    # Even a unanimous vote bounds the probability only by alpha ** (1 / samples).
-    if samples < (least := math.floor(-math.log2(alpha)) + 1):
-        raise ReaasError(
-            f"{samples} samples can never certify at alpha {alpha}; take at least {least}"
-        )
 
 
 def smoothed_radii(wins: np.ndarray, samples: int, sigma: float, alpha: float) -> np.ndarray:
@@ -87,9 +76,9 @@ class Smoothed:
     def votes(self, features: Tensor, samples: int) -> Tensor:
         """How many of `samples` noisy copies of each row each class clearly wins."""
         device = features.device
-        first, *rest = (it for it, _ in self.graph.nodes if isinstance(it, Linear))
+        first, *rest = (layer for layer, _ in self.graph.nodes if isinstance(layer, Linear))
         first = first.to(device, torch.float64)
-        *middle, last = (it.to(device, torch.float32) for it in rest)
+        *middle, last = (layer.to(device, torch.float32) for layer in rest)
         assert last.bias is not None
         starts = first.forward(features).float()
         counts = torch.zeros(len(features), len(last.weight), dtype=torch.long, device=device)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reaas.certification.heads import Certificates, Head, load_head, train_head
-from reaas.certification.heads.training import Reach
-from reaas.certification.methods.certifier import Certifier
-from reaas.certification.methods.options import CertifyOptions
+from reaas.certification.method import Method
+from reaas.certification.methods.bounds import Options
+from reaas.certification.methods.bounds.head import Certificates, FeatureHead, load_head
+from reaas.certification.methods.bounds.training import Reach, train_head
+from reaas.certification.purchases import Purchases
 from reaas.errors import DataError
 from reaas.sdk.journal import fingerprint
-from reaas.sdk.session import Session
 
 
 def answered(features: np.ndarray) -> np.ndarray:
@@ -22,45 +22,45 @@ def answered(features: np.ndarray) -> np.ndarray:
 
 
 def trained_head(
-    session: Session,
-    certifier: Certifier,
+    purchases: Purchases,
+    method: Method[Options],
     kind: str,
     features: np.ndarray,
     labels: list[str],
     reach: Reach | None,
-) -> Head:
+) -> FeatureHead:
     rows = answered(features)
     if len(rows) < len(features):
         features, labels = features[rows], [labels[row] for row in rows]
     if len(set(labels)) < 2:
         raise DataError("fewer than two classes have a training input that could be read")
-    options, encoder = certifier.options, certifier.encoder
-    settings = (kind, options.certifier, options.tradeoff, options.seed)
-    aim = [options.radius] if reach else []
+    service, run, encoder = purchases.service, method.run, method.encoder
+    settings = (kind, run.certifier, method.options.tradeoff, run.seed)
+    aim = [run.radius] if reach else []
     key = f"head-{fingerprint(_digest(features), labels, settings, encoder.digest, *aim)}"
-    if path := session.journal.kept(key):
+    if path := service.journal.kept(key):
         return load_head(path)
     head = train_head(
         features,
         labels,
         head=kind,
-        certifier=certifier.name,
-        tradeoff=options.tradeoff,
-        seed=options.seed or 0,
-        progress=session.progress.stage("Training the head"),
+        certifier=method.name,
+        tradeoff=method.options.tradeoff,
+        seed=run.seed or 0,
+        progress=service.progress.stage("Training the head"),
         reach=reach,
     )
-    session.journal.keep(key, lambda path: head.save(path, encoder_digest=encoder.digest))
+    service.journal.keep(key, lambda path: head.save(path, encoder_digest=encoder.digest))
     return head
 
 
 def certified_features(
-    session: Session, options: CertifyOptions, head: Head, features: np.ndarray
+    purchases: Purchases, options: Options, head: FeatureHead, features: np.ndarray
 ) -> Certificates:
     """Certify every row. One that failed, like an abstention, has no prediction."""
-    rows = answered(features)
+    service, rows = purchases.service, answered(features)
     key = f"radii-{fingerprint(_digest(features), head.digest, options.samples, options.alpha)}"
-    if path := session.journal.kept(key):
+    if path := service.journal.kept(key):
         with np.load(path) as saved:
             predictions = [name or None for name in saved["predictions"].tolist()]
             return Certificates(predictions, saved["radii"], float(saved["chance"]))
@@ -68,7 +68,8 @@ def certified_features(
         features[rows],
         samples=options.samples,
         alpha=options.alpha,
-        progress=session.progress.stage("Feature radii"),
+        key=purchases.noise_key,
+        progress=service.progress.stage("Feature radii"),
     )
     predictions, radii = [None] * len(features), np.zeros(len(features))
     chance = found.failure_probability
@@ -81,7 +82,7 @@ def certified_features(
             names = np.array([name or "" for name in predictions])
             np.savez(file, predictions=names, radii=radii, chance=chance)
 
-    session.journal.keep(key, save)
+    service.journal.keep(key, save)
     return Certificates(predictions, radii, chance)
 
 

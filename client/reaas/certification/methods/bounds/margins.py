@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from reaas.bounds import Graph, Layer, Linear, MaxMin
-from reaas.certification.heads.fitting import Fit, Task
-from reaas.certification.heads.orthogonal import OrthogonalDescent, OrthogonalStack, turn
+from reaas.certification.fitting import Fit, Task
+from reaas.certification.methods.bounds.orthogonal import OrthogonalDescent, OrthogonalStack, turn
 
 DEPTH = 3
 WIDTHS = (32, 256)  # the least and the most

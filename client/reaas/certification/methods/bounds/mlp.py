@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from reaas.bounds import Graph, Linear, ReLU
-from reaas.certification.heads.fitting import Fit, Task
+from reaas.certification.fitting import Fit, Task
 
 WIDTH = 256
 EPOCHS = 25

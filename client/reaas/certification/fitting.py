@@ -33,11 +33,13 @@ class Task:
         mean = torch.from_numpy(features.mean(axis=0, dtype=np.float64))
         blocks = np.array_split(features, len(features) // 4096 + 1)
         centred = ((torch.tensor(block, dtype=torch.float64) - mean) for block in blocks)
-        variances, axes = torch.linalg.eigh(sum(it.T @ it for it in centred) / len(features))
+        variances, axes = torch.linalg.eigh(
+            sum(block.T @ block for block in centred) / len(features)
+        )
         spread, axes = float(variances.sum().sqrt()), axes.flip(1)
         if not spread > 1e-7 * float(mean.norm()):
             raise DataError("every training input has the same features, so nothing can be learnt")
-        x = torch.cat([((torch.tensor(it) - mean) @ axes / spread).float() for it in blocks])
+        x = torch.cat([((torch.tensor(block) - mean) @ axes / spread).float() for block in blocks])
         return cls(x, torch.from_numpy(targets), int(targets.max()) + 1, mean, axes, spread)
 
     def select(self, rows: Tensor) -> "Task":
@@ -67,7 +69,7 @@ class Fit:
         optimizers: Sequence[torch.optim.Optimizer],
         batch: int,
     ) -> None:
-        groups = [(group, group["lr"]) for it in optimizers for group in it.param_groups]
+        groups = [(group, group["lr"]) for own in optimizers for group in own.param_groups]
         waiting = torch.empty(0, dtype=torch.long)
         for step in range(self.steps):
             if len(waiting) < batch:

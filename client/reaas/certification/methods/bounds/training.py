@@ -11,9 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from reaas.bounds import Graph
-from reaas.certification.heads import margins, mlp
-from reaas.certification.heads.fitting import Fit, Task
-from reaas.certification.heads.head import Head, checked_features
+from reaas.certification.fitting import Fit, Task
+from reaas.certification.methods.bounds import check_pair, margins, mlp
+from reaas.certification.methods.bounds.head import FeatureHead, checked_features
 from reaas.certification.threads import one_thread
 from reaas.data.dataset import label_text
 from reaas.errors import DataError, ReaasError
@@ -42,24 +42,12 @@ class Pair(NamedTuple):
     setting: str | None
 
 
-# A head's first certifier is its default.
 PAIRS = {
     ("lipschitz", "margin"): Pair(margins.fit_lipschitz, margins.steps, "temperature"),
     ("linear", "margin"): Pair(margins.fit_linear, margins.steps, "temperature"),
     ("mlp", "crown"): Pair(mlp.fit_mlp, mlp.steps, None),
     ("mlp", "smoothing"): Pair(mlp.fit_mlp, mlp.steps, "sigma"),
 }
-
-
-def check_pair(head: str, certifier: str | None = None) -> str:
-    """Return the certifier to use, or refuse one that does not suit the head."""
-    suited = [name for kind, name in PAIRS if kind == head]
-    if not suited:
-        kinds = ", ".join(dict.fromkeys(kind for kind, _ in PAIRS))
-        raise ReaasError(f"there is no head {head!r}; choose from {kinds}")
-    if certifier not in (None, *suited):
-        raise ReaasError(f"the {head} head is certified by {' or '.join(suited)}, not {certifier}")
-    return certifier or suited[0]
 
 
 @one_thread()
@@ -73,7 +61,7 @@ def train_head(
     seed: int = 0,
     progress: Tick | None = None,
     reach: Reach | None = None,
-) -> Head:
+) -> FeatureHead:
     """Train a classifier whose answers can be certified. Labels become strings.
 
     A larger `tradeoff` gives up accuracy for radius. Left alone, it is chosen by short trials on
@@ -103,22 +91,23 @@ def train_head(
         if progress:
             progress(next(done), steps + trial_steps * len(candidates))
 
-    def fitted(part: Task, share: float | None, steps: int) -> Head:
+    def fitted(part: Task, share: float | None, steps: int) -> FeatureHead:
         with torch.enable_grad():
             graph = pair.fit(Fit(part, steps, torch.Generator().manual_seed(seed), tick), share)
         settings: dict[str, float] = {"steps": steps}
         if pair.setting and share:
             settings |= {"tradeoff": share, pair.setting: share * task.spread}
-        return Head(head, certifier, classes, graph, settings, encoder_digest=origin_of(features))
+        digest = origin_of(features)
+        return FeatureHead(head, certifier, classes, graph, settings, encoder_digest=digest)
 
     validation: dict[str, float] = {}
     if candidates:
         kept, truth = task.select(order[len(held) :]), np.array(classes)[targets[held]]
         heads = (fitted(kept, share, trial_steps) for share in candidates)
-        trials = [_validated(it, rows[held], truth, seed, reach) for it in heads]
-        worths = [it.get("certified_accuracy", 0.0) for it in trials]
+        trials = [_validated(tried, rows[held], truth, seed, reach) for tried in heads]
+        worths = [trial.get("certified_accuracy", 0.0) for trial in trials]
         if max(worths) == 0:  # no radius was asked for, or it is out of reach
-            worths = [_worth(it) for it in trials[: len(TRADEOFFS)]]
+            worths = [_worth(trial) for trial in trials[: len(TRADEOFFS)]]
         tradeoff, validation = best_tradeoff(worths), trials[int(np.argmax(worths))]
     elif choosing:
         tradeoff = TRADEOFFS[len(TRADEOFFS) // 2]
@@ -145,7 +134,7 @@ def _numbered(labels: Sequence[object] | np.ndarray, rows: int) -> tuple[list[st
 
 
 def _validated(
-    head: Head, rows: np.ndarray, truth: np.ndarray, seed: int, reach: Reach | None
+    head: FeatureHead, rows: np.ndarray, truth: np.ndarray, seed: int, reach: Reach | None
 ) -> dict[str, float]:
     found = head.certify(rows, samples=TRIAL_SAMPLES, seed=seed)
     right = np.array(found.predictions) == truth

@@ -1,0 +1,77 @@
+"""What a method buys from the service, and what that has cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from reaas import schemas
+from reaas.data import Dataset
+from reaas.progress import Progress
+from reaas.sdk.journal import Journal
+from reaas.sdk.results import Results
+
+# What queries are spent on. These are the keys of `queries_spent` in summary.json.
+TRAINING, TEST, CHOOSING = "training", "test", "choosing_encoder"
+
+
+class Service(Protocol):
+    """A session over HTTP at home; the runners themselves inside a worker."""
+
+    progress: Progress
+    journal: Journal
+
+    def run(
+        self,
+        label: str,
+        kind: str,
+        dataset: Dataset,
+        encoder: schemas.Encoder,
+        arguments: Sequence[Any] | None = None,
+        **fields: Any,
+    ) -> Results:
+        """Answer a kind of job. `arguments` has an entry for each input; None skips that input."""
+
+
+@dataclass
+class Purchases:
+    """One method's account on one encoder. The pipeline says what the `purpose` is for now."""
+
+    service: Service
+    encoder: schemas.Encoder
+    purpose: str = TRAINING
+    spent: Counter[str] = field(default_factory=Counter)
+    # When hosted, the secret that any noise of the method's own follows from.
+    noise_key: bytes | None = field(default=None, repr=False)
+    _training_features: list[Results] = field(default_factory=list)
+
+    def buy(
+        self,
+        label: str,
+        kind: str,
+        inputs: Dataset,
+        arguments: Sequence[Any] | None = None,
+        *,
+        for_training: bool = False,
+        **fields: Any,
+    ) -> Results:
+        """What a trial buys `for_training` is no cost of choosing, if its method wins."""
+        results = self.service.run(label, kind, inputs, self.encoder, arguments, **fields)
+        self.spent[TRAINING if for_training else self.purpose] += results.queries
+        return results
+
+    def training_features(self, label: str, data: Dataset) -> Results:
+        """Features of the run's training data, or of a part of it. None is bought twice."""
+        held = {name for bought in self._training_features for name in bought.ids}
+        missing = [position for position, name in enumerate(data.ids) if name not in held]
+        if missing:
+            bought = self.buy(label, "features", data.select(missing), for_training=True)
+            self._training_features.append(bought)
+            if len(missing) == len(data):
+                return bought
+        positions = {name: position for position, name in enumerate(data.ids)}
+        features = Results.blank(data.ids)
+        for bought in self._training_features:
+            if rows := [row for row, name in enumerate(bought.ids) if name in positions]:
+                features.insert([positions[bought.ids[row]] for row in rows], bought.select(rows))
+        return features

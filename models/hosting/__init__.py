@@ -1,1 +1,0 @@
-"""Hosted classifiers: the client's own certifiers, run inside a worker."""
