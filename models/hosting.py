@@ -121,6 +121,9 @@ class _Runners:
             results.insert(wanted, self._results(kind, request))
         return results
 
+    def blocks(self, count: int, size: int) -> list[list[int]]:
+        return [[*range(count)[start : start + size]] for start in range(0, count, size)]
+
     def _next_draws(self, request: ChunkRequest, ids: Sequence[str]) -> ChunkRequest:
         """Each input's stream goes on from where its last round ended."""
         numbers = []
@@ -136,8 +139,8 @@ class _Runners:
         errors = {i: error for i, error in enumerate(found.errors) if error is not None}
         values = [{} if i in errors else own for i, own in enumerate(found.values)]
         part = Results([""] * len(values), values, errors)
-        if found.features is not None and kind == "keyed_samples":
-            counts = [own.get("draws", 0) for own in values]
+        if found.features is not None and kind in ("keyed_samples", "views"):
+            counts = [own.get("view_count" if kind == "views" else "draws", 0) for own in values]
             split = np.split(found.features, np.cumsum(counts)[:-1])
             part.samples = [rows if len(rows) else None for rows in split]
         elif found.features is not None:

@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 import reaas
+from reaas.certification.methods.seaas.method import Seaas
+from reaas.certification.options import CertifyOptions
+from reaas.certification.pipeline import run
+from reaas.certification.request import open_request
 from reaas.data import open_dataset, to_pixels
 from reaas.data.folders import ID_COMMENT
 from reaas.sdk.journal import Journal
@@ -156,4 +160,12 @@ def test_an_interrupted_run_pays_once_and_hides_what_it_has_not_yet_sent(
         after = session.run("", "features", open_dataset(FILES), client.encoder())
         assert np.array_equal(before.features, after.features) and provider.queries == 60
         session.run("", "features", open_dataset(FILES).select(range(1, 60)), client.encoder())
+    provider.assert_learnt_nothing()
+
+
+def test_the_baseline_sends_no_order_either(provider, folder, tmp_path):
+    options = CertifyOptions.of(samples=10, sigma=0.01, training_noise=False, limit=1)
+    request = open_request(provider.client, folder, folder, options, [Seaas])
+    assert run(provider.client, request, tmp_path / "out")["accuracy"] == 1
+    del provider.uploads[1:]  # the others are copies of the one test image
     provider.assert_learnt_nothing()

@@ -85,7 +85,7 @@ def test_a_finished_run_is_replaced_only_when_asked(first, client, tmp_path, mon
             patch.setattr(f"reaas.certification.pipeline.{step}", lambda *_: 1 / 0)
             again(overwrite=True)
 
-    with pytest.raises(ReaasError, match=r"of an earlier run.*--overwrite"):
+    with pytest.raises(ReaasError, match=r"exists.*--overwrite"):
         again()
     assert queries(client) == 0
     dying_in("chance_notes")  # before it wrote anything, so the earlier run is still there

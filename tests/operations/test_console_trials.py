@@ -5,11 +5,11 @@ import base64
 import numpy as np
 import pytest
 import torch
+from reaas.certification.heads.head import WordOffsets
 
 from api.console import radius
 from db.catalog import encoders
 from models.files import save_encoder
-from reaas.certification.heads.head import WordOffsets
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import inputs, submit, upload

@@ -6,14 +6,13 @@ from typing import Any
 from reaas.certification.advice import better_encoder, chance_notes
 from reaas.certification.choosing import choosing_cost, run_trials
 from reaas.certification.options import CertifyOptions
-from reaas.certification.outcome import RESULTS_FILE, SUMMARY_FILE
 from reaas.certification.plan import make_plan
 from reaas.certification.purchases import CHOOSING, TEST, TRAINING, Purchases
-from reaas.certification.report import REPORT_FILE, write_report
+from reaas.certification.report import write_report
 from reaas.certification.request import CertifyRequest, open_request
 from reaas.data import Source
-from reaas.errors import ReaasError
-from reaas.schemas.classifiers import HEAD_FILE, name_error
+from reaas.errors import ReaasError, refuse_to_replace
+from reaas.schemas.classifiers import name_error
 from reaas.sdk.client import Client
 from reaas.sdk.journal import Journal
 from reaas.sdk.results import Results
@@ -42,8 +41,7 @@ def certify(
     if publish is not None and (error := name_error(publish)):
         raise ReaasError(error)
     client, asked = client or Client(), CertifyOptions.of(**options)
-    if not overwrite:
-        refuse_finished_run(Path(out))
+    refuse_finished_run(Path(out), overwrite)
     summary = run(client, open_request(client, train, test, asked), Path(out))
     if publish is not None:
         try:
@@ -54,16 +52,9 @@ def certify(
     return summary
 
 
-def refuse_finished_run(out: Path, journal: str = "certify") -> None:
-    held = [
-        name
-        for name in (HEAD_FILE, SUMMARY_FILE, RESULTS_FILE, REPORT_FILE)
-        if (out / name).exists()
-    ]
-    if held and _WRITING not in Journal(out / f"{journal}.resume").entries:
-        raise ReaasError(
-            f"{out} holds the {held[0]} of an earlier run: choose another --out, or add --overwrite"
-        )
+def refuse_finished_run(out: Path, overwrite: bool, journal: str = "certify") -> None:
+    """A run that was interrupted while it wrote its files may write them again."""
+    refuse_to_replace(out, overwrite or _WRITING in Journal(out / f"{journal}.resume").entries)
 
 
 def run(
@@ -77,7 +68,8 @@ def run(
         if not session.journal.entries:
             make_plan(request, client.account()).check_quota()
         request.announce(session.progress)
-        session.discard_jobs()
+        for kind in ("samples", "views"):  # their results are large
+            session.discard_jobs(kind)
         trials, purchases = [], Purchases(session, method.encoder)
         left_out: dict[int, str] = {}
         if request.train is not None:
@@ -120,7 +112,7 @@ def run(
         session.journal.record(_WRITING, "begun")
         method.keep(out, head)
         outcome.save(out, summary)
-        write_report(out, client, method, outcome, summary, marks, request.notes + findings)
+        write_report(out, client, method, outcome, summary, marks, request, findings)
     for line in better_encoder(client, method, outcome):
         client.progress.say(line)
     return summary

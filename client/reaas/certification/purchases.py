@@ -32,6 +32,9 @@ class Service(Protocol):
     ) -> Results:
         """Answer a kind of job. `arguments` has an entry for each input; None skips that input."""
 
+    def blocks(self, count: int, size: int) -> list[list[int]]:
+        """Cut positions into blocks for separate requests, in a way that hides their classes."""
+
 
 @dataclass
 class Purchases:

@@ -12,6 +12,7 @@ from reaas.certification.classes import class_rows, confusion, marked_weak, weak
 from reaas.certification.curves import falling_curves
 from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
+from reaas.certification.request import CertifyRequest
 from reaas.report.charts import ReportChart, number_axis
 from reaas.report.intervals import Share
 from reaas.report.page import write_page
@@ -29,7 +30,8 @@ def write_report(
     outcome: Outcome,
     summary: dict[str, Any],
     marks: Sequence[float],
-    notes: list[str],
+    request: CertifyRequest,
+    findings: list[str],
 ) -> None:
     encoder, threat, labels = method.encoder, outcome.threat, outcome.test.labels
     radii = sorted(set(marks))
@@ -46,7 +48,12 @@ def write_report(
         "certification.html",
         summary=summary,
         encoder=encoder,
-        notes=notes,
+        notes=request.notes + findings,
+        data_notes=[
+            *dict.fromkeys(
+                note for data in (request.train, request.test) if data for note in data.notes
+            )
+        ],
         noun=outcome.test.modality,
         unit=threat.unit,
         facts=threat.report_facts(outcome.test, outcome.answers, lead),

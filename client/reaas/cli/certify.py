@@ -9,7 +9,7 @@ from typer import Option, confirm
 from reaas.certification.methods import PACKAGES, certifier_names, declared_options
 from reaas.certification.methods import seaas as baseline
 from reaas.certification.options import CertifyOptions
-from reaas.cli.common import connect
+from reaas.cli.common import Overwrite, connect
 from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_table
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from reaas.certification.request import CertifyRequest
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="For the report and the head.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished run in --out.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost.")]
 _METHODS = dict(zip(PACKAGES, declared_options(), strict=True))
 _THREATS = dict.fromkeys(threat for options in _METHODS.values() for threat in options.threats)
@@ -94,8 +93,7 @@ def seaas(
         request.announce(client.progress)
         plan.check_quota()
         return
-    if not overwrite:
-        pipeline.refuse_finished_run(out, "seaas")
+    pipeline.refuse_finished_run(out, overwrite, "seaas")
     if not yes and not sys.stdin.isatty():
         raise ReaasError(f"add --yes to spend {plan.queries:,} queries")
     said = map(printable, (*request.remarks, *request.notes))

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_DRAWS, MAX_DRAWS_WITHOUT_RADIUS = 300, 100
 # Far weaker noise would be lost to rounding, and its votes would prove nothing.
 LEAST_HOSTED_SIGMA = 1e-4
+_SECONDS_A_VOTE = 1e-4  # to seed a draw and count it
 
 
 class ByNoise(Method[Options]):
@@ -132,7 +133,7 @@ class ByNoise(Method[Options]):
 
     def price(self, head: "HeadFacts", sizes: np.ndarray) -> Price:
         draws = self._max_draws
-        seconds = draws * self.seconds("samples"), draws * head.seconds
+        seconds = draws * self.seconds("samples"), draws * (head.seconds + _SECONDS_A_VOTE)
         return Price(np.full(len(sizes), draws), *seconds, field="max_draws")
 
     def _aim(self, images: Dataset) -> Aim:

@@ -1,6 +1,6 @@
 """Buying draws in rounds, each for the images whose radius is still open."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,14 +42,15 @@ def poll(
     answers = Results.blank(images.ids)
     seconds = purchases.encoder.seconds_per_input.get("samples", 0.0)
     most = max(1, min(_MOST_IN_A_ROUND, int(_SECONDS_IN_A_ROUND / max(seconds, 1e-9))))
-    for block in _blocks(len(images), _VALUES_IN_A_ROUND // (most * purchases.encoder.dimension)):
+    size = max(1, _VALUES_IN_A_ROUND // (most * purchases.encoder.dimension))
+    for order, block in enumerate(purchases.service.blocks(len(images), size)):
         part, wanted = images.select(block), [min(FIRST_ROUND, max_draws)] * len(block)
         number = 0
         while any(wanted):
             number, counts = number + 1, [min(count, most) for count in wanted]
             label = f"Round {number}, {sum(counts):,} draws"
             drawn = buy_draws(
-                purchases, label, part, sigma, counts, f"round {number} from input {block[0]}"
+                purchases, label, part, sigma, counts, f"round {number} from input {order * size}"
             )
             answers.queries += drawn.queries
             for place in np.flatnonzero(counts).tolist():
@@ -63,7 +64,3 @@ def poll(
                 ballots[position], wanted[place] = ballot, ballot.wanted()
     answers.require_an_answer()
     return ballots, answers
-
-
-def _blocks(count: int, size: int) -> Iterator[range]:
-    return (range(count)[start : start + max(size, 1)] for start in range(0, count, max(size, 1)))

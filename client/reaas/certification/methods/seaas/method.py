@@ -58,10 +58,11 @@ class Seaas(Method[Options]):
         return self._per_training_input * size(train) + self._per_test_input * size(test)
 
     def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
-        journal, stacks = purchases.service.journal, self._stacks(data)
+        journal = purchases.service.journal
         journal.save()
         # The run's secret, so that a resumed run sends the same images and finds their jobs.
         random = np.random.default_rng(int(journal.run, 16))
+        stacks = self._stacks(data).shuffled(random)
         self._noise = PixelNoise(self.options.sigma, random, _JOB_VALUES)
         served = _ServedFeatures.of(purchases, "Training", self._per_training_input * len(stacks))
         copies = EPOCHS if self.options.training_noise else 0
@@ -71,7 +72,8 @@ class Seaas(Method[Options]):
         return Fitted(Head("mlp", self.name, classes, graph), stacks.errors)
 
     def certify(self, purchases: Purchases, head: Head, inputs: Dataset) -> Outcome:
-        stacks, samples, alpha = self._stacks(inputs), self.options.samples, self.options.alpha
+        stacks = self._stacks(inputs).shuffled(self._noise.random)
+        samples, alpha = self.options.samples, self.options.alpha
         served = _ServedFeatures.of(purchases, "Test", self._per_test_input * len(stacks))
 
         def classifier(images: Tensor) -> Tensor:

@@ -52,6 +52,16 @@ class Stacks:
             raise DataError("the data has no labels: give `labels`, or one folder a class")
         return [self.data.labels[position] for position in self.positions]
 
+    def shuffled(self, random: np.random.Generator) -> "Stacks":
+        """The order of a folder would tell the service which images share a class."""
+        own = np.split(self.positions, np.cumsum([len(stack) for stack in self.pixels])[:-1])
+        pixels, positions = [], []
+        for number in random.permutation(len(self.pixels)):
+            order = random.permutation(len(own[number]))
+            pixels.append(self.pixels[number][order])
+            positions += own[number][order].tolist()
+        return Stacks(self.data, pixels, positions, self.errors)
+
     def failures(self) -> list[str]:
         return Results(self.data.ids, [], self.errors).failures()
 
