@@ -104,6 +104,7 @@ class Case:
     # Of an input, its label and a radius: inputs within that radius, as hostile as is cheap.
     moved: Callable
     asked: dict = field(default_factory=dict)
+    asked_of_moved: dict = field(default_factory=dict)  # where that differs
 
 
 CASES = {
@@ -119,13 +120,14 @@ CASES = {
         towards_other_classes,
         {"radius": 0.12, "max_draws": 80},
     ),
-    # Taking every draw gives radii that end close to a tie.
+    # Taking every draw gives radii that end close to a tie, where a few draws often mislead.
     "noise-in-full": Case(
         "plane",
         sector_head("noise", sigma=SIGMA),
         images(50),
         towards_other_classes,
         {"max_draws": 256},
+        {"max_draws": 13},
     ),
     "synonyms": Case("words", random_head(3, seed=1), texts(150), with_synonyms),
     "edits": Case(
@@ -201,7 +203,7 @@ def changed_labels(answers, case, found, stretch):
         if radius > 0
         for moved in case.moved(original, label, stretch * radius)
     ]
-    served = answers([moved for _, moved in moves])
+    served = answers([moved for _, moved in moves], **case.asked_of_moved)
     return [now not in (None, label) for (label, _), (now, _) in zip(moves, served, strict=True)]
 
 
