@@ -116,9 +116,9 @@ class Postgres(Server):
 
     hurry = signal.SIGQUIT
 
-    def __init__(self):
+    def __init__(self, **settings):
         super().__init__()
-        self.data = self.folder / "data"
+        self.data, self._settings = self.folder / "data", settings
         self._databases = 0
         self.avoid_root()
         command = [postgres_folder() / "initdb", "--no-sync", "-U", "reaas", "-E", "UTF8"]
@@ -127,6 +127,7 @@ class Postgres(Server):
 
     def command(self):
         options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self.folder]
+        options += [f"--{name}={value}" for name, value in self._settings.items()]
         return [postgres_folder() / "postgres", "-D", self.data, *options]
 
     def url(self, name="postgres"):
@@ -136,12 +137,12 @@ class Postgres(Server):
         psycopg.connect(self.url()).close()
         return True
 
-    def new_database(self):
-        """Create an empty database, and return its URL."""
+    def new_database(self, like="template1"):
+        """Create a copy of a database, by default the empty one, and return its URL."""
         self._databases += 1
         name = f"reaas_{self._databases}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
         return self.url(name)
 
 

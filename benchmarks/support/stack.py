@@ -80,7 +80,8 @@ class Stack:
         home.mkdir(parents=True, exist_ok=True)
         urls = {"database_url": "", "broker_url": ""}
         if postgres:
-            urls = {"database_url": postgres.new_database(), "broker_url": redis.url()}
+            database_url = settings.get("database_url") or postgres.new_database()
+            urls = {"database_url": database_url, "broker_url": redis.url()}
         settings = DEFAULTS | urls | settings
         self.environment = environment_for(home, **settings)
         self.settings = Settings(home=home, **settings)

@@ -8,6 +8,7 @@ import reaas
 from models.files import save_encoder
 from reaas.schemas import UploadList
 from tests.client.digits import image_encoders
+from tests.support.forked import run_module
 from tests.support.stack import environment_for, running_stack
 from tests.text.encoders import random_encoder
 
@@ -50,13 +51,14 @@ def command(service, client, tmp_path):
     """Run `reaas ARGUMENTS` in `tmp_path`, as `client`'s account."""
 
     def run(*arguments, check=True, python_flags=()):
-        done = subprocess.run(
-            [sys.executable, *python_flags, "-m", "reaas.cli", *map(str, arguments)],
-            env=service.environment(client),
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
+        environment = service.environment(client)
+        if python_flags:
+            line = [sys.executable, *python_flags, "-m", "reaas.cli", *map(str, arguments)]
+            done = subprocess.run(
+                line, env=environment, cwd=tmp_path, capture_output=True, text=True
+            )
+        else:
+            done = run_module("reaas.cli", arguments, environment, tmp_path)
         assert not check or done.returncode == 0, done.stderr
         return done
 

@@ -6,7 +6,7 @@ import pytest
 from tests.service.stepped import SteppedService
 from tests.support.s3 import S3
 from tests.support.servers import Postgres, Redis, servers_installed
-from tests.support.stack import Stack
+from tests.support.templates import new_stack
 from tests.support.tiny import save_tiny_encoder
 
 
@@ -18,7 +18,9 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_servers(require):
     require(servers_installed(), "redis-server or PostgreSQL is not installed")
-    with Postgres() as postgres, Redis() as redis:
+    # A crash of PostgreSQL alone loses nothing without these, and its databases live for seconds.
+    hasty = dict.fromkeys(["fsync", "full_page_writes", "autovacuum"], "off")
+    with Postgres(**hasty) as postgres, Redis() as redis:
         yield postgres, redis
 
 
@@ -36,15 +38,16 @@ def servers(request):
 
 
 @pytest.fixture
-def make_service(servers, tiny, tmp_path):
+def make_service(servers, tiny, tmp_path, tmp_path_factory):
     """Build the API in this process, on a new database, with these settings."""
-    numbers = itertools.count()
+    numbers, templates = itertools.count(), tmp_path_factory.getbasetemp() / "template"
     with ExitStack() as exits:
 
         def make(**settings):
             if servers:
                 servers[1].flush()
-            stack = Stack(tmp_path / f"home{next(numbers)}", *servers, **settings)
+            home = tmp_path / f"home{next(numbers)}"
+            stack = new_stack(templates, home, servers, **settings)
             stack.add_encoder("tiny", tiny)
             service = SteppedService(stack)
             exits.callback(service.close)
