@@ -65,7 +65,7 @@ def _new_job(
     idempotency: Idempotency | None,
     withheld: bool,
 ) -> NewJob:
-    kind, pace_of = KINDS[request.kind], paces.ask_paces(connection, caller().account_id)
+    kind, pace_of = KINDS[request.kind], paces.read_paces(connection, caller().account_id)
     inputs: str | list[blocks.Block]
     if request.upload:
         upload = uploads.get_upload(connection, caller().account_id, request.upload)

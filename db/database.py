@@ -5,7 +5,7 @@ import select
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
 
@@ -19,13 +19,11 @@ from sqlalchemy import (
     event,
     exc,
     make_url,
-    text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
 from db.errors import BlobOutage
 from db.rows import TypedRow
-from db.statements import PREPARED, QUEUE, Statement, flush
 from reaas.errors import ReaasError
 
 # The database or the bucket is down or too busy: nobody's fault, and worth another try.
@@ -44,10 +42,11 @@ OLDEST_SQLITE = (3, 35)  # the first with RETURNING and DROP COLUMN
 # A process frozen inside a transaction must not hold its locks for ever. The limit is set anew in
 # each, since a pooler refuses startup options and hands a session's settings on to other clients.
 _BEGIN_ON_POSTGRES = (
-    Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED")),
-    Statement(text(f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'")),
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'"
 )
-_COMMIT = Statement(text("COMMIT"))
+# Taking the lock at once makes a writer wait its turn, where an upgrade would fail.
+_BEGIN_ON_SQLITE = "BEGIN IMMEDIATE"
 _LOG_IN_USE = (
     "the change is made, but a long read, such as a backup, keeps what it replaced in SQLite's "
     "files: run the command again when that has ended"
@@ -74,16 +73,12 @@ class Database:
     ) -> None:
         parsed, self.blob_store = make_url(url), blob_store
         self.is_postgres = parsed.get_backend_name() != "sqlite"
+        self._begin = _BEGIN_ON_POSTGRES if self.is_postgres else _BEGIN_ON_SQLITE
         if self.is_postgres:
             self._reader = _postgres_engine(parsed, connections - connections // 2)
             self._writer = _postgres_engine(parsed, connections // 2)
-            event.listen(self._writer, "begin", _begin_on_postgres)
-            event.listen(self._writer, "commit", lambda it: _COMMIT.send(it).rowcount)
-            event.listen(self._writer, "before_cursor_execute", lambda it, *_: flush(it))
         else:
             self._reader, self._writer = _sqlite_engine(parsed), _sqlite_engine(parsed)
-            # Taking the lock at once makes a writer wait its turn, where an upgrade would fail.
-            event.listen(self._writer, "begin", lambda it: it.exec_driver_sql("BEGIN IMMEDIATE"))
         for engine in (self._reader, self._writer):
             engine.update_execution_options(blob_store=blob_store)
 
@@ -91,9 +86,12 @@ class Database:
         """A connection outside any transaction: each statement sees the latest commit."""
         return self._reader.connect()
 
-    def writing(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
         """One transaction, committed unless the block raises."""
-        return self._writer.begin()
+        with self._writer.begin() as connection:
+            connection.exec_driver_sql(self._begin)
+            yield connection
 
     @contextmanager
     def erasing(self) -> Iterator[Connection]:
@@ -139,7 +137,7 @@ def is_behind_pooler(connection: Any) -> bool:
 def require_recent_sqlite() -> None:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         found, needed = (
-            ".".join(map(str, it)) for it in (sqlite3.sqlite_version_info, OLDEST_SQLITE)
+            ".".join(map(str, version)) for version in (sqlite3.sqlite_version_info, OLDEST_SQLITE)
         )
         raise ReaasError(f"this Python has SQLite {found}; use one with SQLite {needed} or later")
 
@@ -184,11 +182,6 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _begin_on_postgres(connection: Connection) -> None:
-    for statement in _BEGIN_ON_POSTGRES:
-        statement.send(connection)
-
-
 def _postgres_engine(url: URL, connections: int) -> Engine:
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
@@ -201,15 +194,12 @@ def _postgres_engine(url: URL, connections: int) -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def configure(connection: Any, record: Any) -> None:
-        # With prepared statements of its own, psycopg would drop ours too at each rollback.
-        connection.prepare_threshold = None
-        if not is_behind_pooler(connection):  # else the next transaction may be in another session
-            record.info[PREPARED] = set()
+    def configure(connection: Any, _: Any) -> None:
+        # Behind a pooler, the next transaction may be in a session that has prepared nothing.
+        connection.prepare_threshold = None if is_behind_pooler(connection) else 1
 
     @event.listens_for(engine, "checkout")
-    def replace_if_closed(connection: Any, record: Any, _: Any) -> None:
-        record.info.pop(QUEUE, None)  # what a transaction that failed had not yet sent
+    def replace_if_closed(connection: Any, *_: Any) -> None:
         # An idle connection has something to read only if the server hung up. Unlike a ping,
         # this costs no round trip.
         poll = select.poll()

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Table, bindparam, null, update
 
 from db.errors import Refusal
-from db.statements import Statement
 
 
 class Idempotency(NamedTuple):
@@ -27,7 +26,7 @@ def key_freer(table: Table) -> Callable[[Connection, int, Idempotency | None], d
     holder = update(table).filter_by(
         account_id=bindparam("owner"), idempotency_key=bindparam("key")
     )
-    free = Statement(holder.values(idempotency_key=null()))
+    free = holder.values(idempotency_key=null())
 
     def free_key(
         connection: Connection, account_id: int, idempotency: Idempotency | None
@@ -35,7 +34,7 @@ def key_freer(table: Table) -> Callable[[Connection, int, Idempotency | None], d
         """Free the key from an expired row that may still hold it; give the new row's columns."""
         key, fingerprint = idempotency or (None, None)
         if key:
-            free.send(connection, owner=account_id, key=key)
+            connection.execute(free, {"owner": account_id, "key": key})
         return {"idempotency_key": key, "fingerprint": fingerprint}
 
     return free_key

@@ -50,7 +50,7 @@ class Settings(BaseSettings, Config):
         if given.startswith(server):
             return given
         try:
-            url = make_url(given.removeprefix("sqla+")) if given else URL.create("sqlite")
+            url = make_url(given) if given else URL.create("sqlite")
         except ArgumentError:
             url = URL.create("unknown")
         if url.get_backend_name() != "sqlite" or url.database == ":memory:":

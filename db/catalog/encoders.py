@@ -11,7 +11,6 @@ from db import tables
 from db.database import now
 from db.errors import invalid, not_found
 from db.rows import EncoderRow
-from db.statements import Statement
 from db.storage.encoder_files import StoredFile, find_file, keep_file, read_file
 from db.tables import encoders
 from kinds.facts import EncoderFacts, restricts_use
@@ -22,7 +21,6 @@ LAST_RESORT, ADDED, BUNDLED = -1, 0, 1
 
 _IN_SERVICE = encoders.c.retired_at.is_(None)
 _SERVED = select(encoders).where(_IN_SERVICE)
-_ALL_SERVED = Statement(_SERVED)
 
 
 def served_encoders(connection: Connection, account: str | None = None) -> list[EncoderRow]:
@@ -32,7 +30,7 @@ def served_encoders(connection: Connection, account: str | None = None) -> list[
     first, since programs that name no encoder count on it, and then the older.
     """
     rows = sorted(
-        _ALL_SERVED.send(connection).rows,
+        connection.execute(_SERVED).all(),
         key=lambda row: (bool(row.accounts), -row.precedence, not row.facts["methods"], row.id),
     )
     defaults = {row.modality: row.id for row in reversed(rows) if not row.accounts}

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, and_, bindparam, insert, or_, select, update
 from db.database import new_id, now, upsert
 from db.errors import invalid, not_found
 from db.rows import AccountRow, KeyRow
-from db.statements import Statement
 from db.tables import accounts, chunks, keys
 
 KEY_BYTES, PREFIX_LENGTH = 24, 12
@@ -41,12 +40,12 @@ CALLERS = (
 NOT_PAUSED = chunks.c.account_id.not_in(
     select(accounts.c.id).where(accounts.c.suspended_at.is_not(None)).correlate(None)
 )
-_CALLER = Statement(CALLERS.where(keys.c.digest == bindparam("digest")))
+_CALLER = CALLERS.where(keys.c.digest == bindparam("digest"))
 _KEYS = select(keys, accounts.c.name.label("account")).join_from(keys, accounts).order_by(keys.c.id)
 
 
 def authenticate(connection: Connection, key: str) -> Caller | None:
-    row = _CALLER.send(connection, digest=_digest(key), now=now()).first
+    row = connection.execute(_CALLER, {"digest": _digest(key), "now": now()}).first()
     return Caller(*row) if row else None
 
 

@@ -5,14 +5,10 @@ They change in the transaction that changes a job or an upload, as the last lock
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Column, Connection, case, func, select, update
+from sqlalchemy import Column, Connection, func, select, text, update
 
-from db.database import upsert
 from db.rows import JobRow
-from db.statements import Statement
-from db.tables import holdings
 
 
 @dataclass(frozen=True)
@@ -28,20 +24,24 @@ class Holding:
         return cls(active, job.reserved_queries, job.reserved_seconds, job.stored_bytes)
 
     def __sub__(self, other: "Holding") -> "Holding":
-        return Holding(**{name: it - getattr(other, name) for name, it in vars(self).items()})
+        return Holding(**{name: own - getattr(other, name) for name, own in vars(self).items()})
 
 
-@Statement
-def _add(dialect: str) -> Any:
-    new = upsert(dialect, holdings)
-    sums: dict[str, Any] = {name: holdings.c[name] + new.excluded[name] for name in vars(Holding())}
-    # Rounding errors go with the last job.
-    sums["reserved_seconds"] = case((sums["active_jobs"] > 0, sums["reserved_seconds"]), else_=0.0)
-    return new.on_conflict_do_update(index_elements=["account_id"], set_=sums)
+# Rounding errors in the seconds go with the last job.
+_ADD = text("""
+    INSERT INTO holdings (account_id, active_jobs, reserved_queries, reserved_seconds, stored_bytes)
+    VALUES (:account_id, :active_jobs, :reserved_queries, :reserved_seconds, :stored_bytes)
+    ON CONFLICT (account_id) DO UPDATE SET
+        active_jobs = holdings.active_jobs + excluded.active_jobs,
+        reserved_queries = holdings.reserved_queries + excluded.reserved_queries,
+        reserved_seconds = CASE WHEN holdings.active_jobs + excluded.active_jobs > 0
+            THEN holdings.reserved_seconds + excluded.reserved_seconds ELSE 0 END,
+        stored_bytes = holdings.stored_bytes + excluded.stored_bytes
+""")
 
 
 def add(connection: Connection, account_id: int, change: Holding) -> None:
-    _add.send(connection, account_id=account_id, **vars(change))
+    connection.execute(_ADD, {"account_id": account_id, **vars(change)})
 
 
 def release(connection: Connection, stored_bytes: Column, ids: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """What an account has used, reserved and stored, and whether it may have more."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -21,7 +20,6 @@ from sqlalchemy import (
 from db.database import now
 from db.errors import Refusal
 from db.rows import TypedRow
-from db.statements import Statement
 from db.tables import (
     STORING_JOB,
     STORING_UPLOAD,
@@ -73,7 +71,7 @@ _STORED = (
     - _total(uploads.c.bytes, *_EXPIRED_UPLOADS)
 )
 # One statement, so that a chunk finishing meanwhile counts as either reserved or used.
-_STANDING = Statement(
+_STANDING = (
     select(
         accounts.c.quota_queries,
         accounts.c.quota_seconds,
@@ -88,26 +86,18 @@ _STANDING = Statement(
     .outerjoin_from(accounts, holdings, holdings.c.account_id == accounts.c.id)
     .where(accounts.c.id == _ACCOUNT)
 )
-_LOCK = Statement(
-    select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True)
-)
+_LOCK = select(accounts.c.id).where(accounts.c.id == _ACCOUNT).with_for_update(key_share=True)
 
 
 def lock_account(connection: Connection, account_id: int) -> None:
     """Make an account's parallel submissions take turns, until the transaction ends."""
-    _LOCK.send(connection, account_id=account_id)
+    connection.execute(_LOCK, {"account_id": account_id})
 
 
 def read_standing(connection: Connection, account_id: int) -> Standing:
-    return ask_standing(connection, account_id)()
-
-
-def ask_standing(connection: Connection, account_id: int) -> Callable[[], Standing]:
-    """The query goes with the connection's next."""
     moment = now()
     values = {"account_id": account_id, "now": moment, "month": moment.date().replace(day=1)}
-    reply = _STANDING.send(connection, **values)
-    return lambda: Standing.of(reply.first)
+    return Standing.of(connection.execute(_STANDING, values).one())
 
 
 def quotas_of(standing: Standing) -> Quotas:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Text, cast, func, insert, select
+from sqlalchemy import Connection, Date, Text, bindparam, cast, func, insert, select, text
 
-from db.database import now, upsert
+from db.database import now
 from db.rows import AccountRow, JobRow
-from db.statements import Statement
 from db.tables import accounts, daily_usage, jobs, usage
 
 _DAY = cast(daily_usage.c.day, Text)
@@ -20,7 +19,14 @@ _DIMENSIONS = {
     "day": _DAY,
     "month": func.substr(_DAY, 1, 7),
 }
-_RECORD = Statement(insert(usage))
+_RECORD = insert(usage)
+_ADD_TO_DAY = text("""
+    INSERT INTO daily_usage (account_id, day, key, encoder, kind, method, queries, compute_seconds)
+    VALUES (:account_id, :day, :key, :encoder, :kind, :method, :queries, :compute_seconds)
+    ON CONFLICT (account_id, day, key, encoder, kind, method) DO UPDATE SET
+        queries = daily_usage.queries + excluded.queries,
+        compute_seconds = daily_usage.compute_seconds + excluded.compute_seconds
+""").bindparams(bindparam("day", type_=Date))
 
 
 @dataclass(frozen=True)
@@ -44,17 +50,8 @@ def record_usage(
         "queries": queries,
         "compute_seconds": seconds,
     }
-    _RECORD.send(connection, **row, job_id=job.id, start=start, finished_at=at)
-    _add_to_day.send(connection, **row)
-
-
-@Statement
-def _add_to_day(dialect: str) -> Executable:
-    new = upsert(dialect, daily_usage)
-    sums = {
-        name: daily_usage.c[name] + new.excluded[name] for name in ("queries", "compute_seconds")
-    }
-    return new.on_conflict_do_update(index_elements=daily_usage.primary_key.columns, set_=sums)
+    connection.execute(_RECORD, {**row, "job_id": job.id, "start": start, "finished_at": at})
+    connection.execute(_ADD_TO_DAY, row)
 
 
 def usage_report(

@@ -9,14 +9,13 @@ from db.customers.accounts import new_webhook_secret
 from db.database import new_id, newest_first, now
 from db.errors import not_found
 from db.rows import DeliveryRow
-from db.statements import Statement
 from db.tables import accounts, deliveries
 from reaas.schemas import Job, WebhookEvent
 
 OLD_SECRET_LIFE = timedelta(days=1)
 ATTEMPTS_LOGGED = 50
 
-_DUE = Statement(
+_DUE = (
     select(deliveries.c.account_id)
     .where(deliveries.c.next_attempt_at <= bindparam("now"))
     .distinct()
@@ -38,7 +37,7 @@ def add_event(connection: Connection, account_id: int, url: str, job: Job) -> No
 
 
 def accounts_with_due_events(connection: Connection) -> Sequence[int]:
-    return [row.account_id for row in _DUE.send(connection, now=now()).rows]
+    return connection.scalars(_DUE, {"now": now()}).all()
 
 
 def claim_event(connection: Connection, account_id: int, seconds: float) -> DeliveryRow | None:

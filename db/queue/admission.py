@@ -14,7 +14,6 @@ from db.database import new_id, now
 from db.idempotency import Idempotency
 from db.queue.jobs import OPTIONS_APART, free_key
 from db.rows import EncoderRow, JobRow
-from db.statements import Statement
 from db.storage import uploads
 from db.storage.blocks import Block
 from db.tables import job_options, jobs
@@ -23,7 +22,7 @@ from reaas.schemas import Limits
 
 BULKY_OPTION_BYTES = 16 << 10  # a job's row is read at every poll, and rewritten at every chunk
 
-_ADD_JOB, _ADD_OPTIONS = Statement(insert(jobs)), Statement(insert(job_options))
+_ADD_JOB = insert(jobs)
 _COUNTERS = ("done", "failed", "skipped", "queries", "compute_seconds", "result_bytes")
 
 
@@ -39,9 +38,7 @@ class NewJob:
     withheld: bool = False  # see `db.queue.withheld_jobs`
 
 
-def admit_job(
-    connection: Connection, caller: Caller, new: NewJob, standing: quotas.Standing, limits: Limits
-) -> JobRow:
+def admit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
     """Under the account's lock, store a job and its inputs, or raise why it cannot be accepted."""
     account_id, plan, encoder = caller.account_id, new.plan, new.encoder
     if plan.classifier_id:
@@ -50,6 +47,7 @@ def admit_job(
     options, bulky = _set_apart(plan.options)
     own = [] if isinstance(new.inputs, str) else new.inputs
     stored_bytes = plan.result_bytes + len(bulky) + sum(block.stored_bytes for block in own)
+    standing = quotas.read_standing(connection, account_id)
     quotas.admit_work(standing, plan.queries, seconds, limits)
     quotas.admit_bytes(standing, stored_bytes, limits)
     if isinstance(new.inputs, str):
@@ -84,15 +82,19 @@ def admit_job(
         "retention_seconds": limits.retention_days * 86400,
         "created_at": now(),
     }
-    _ADD_JOB.send(connection, **row, **free_key(connection, account_id, new.idempotency))
+    connection.execute(_ADD_JOB, row | free_key(connection, account_id, new.idempotency))
     if bulky:
-        _ADD_OPTIONS.send(connection, job_id=row["id"], options=bulky)
+        connection.execute(insert(job_options), {"job_id": row["id"], "options": bulky})
     return JobRow(**row)
 
 
 def _set_apart(options: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The options for the job's row, and the JSON of any that are too large for it."""
-    bulky = {name: it for name, it in options.items() if len(json.dumps(it)) > BULKY_OPTION_BYTES}
+    bulky = {
+        name: value
+        for name, value in options.items()
+        if len(json.dumps(value)) > BULKY_OPTION_BYTES
+    }
     if not bulky:
         return options, ""
     return options | dict.fromkeys(bulky) | {OPTIONS_APART: True}, json.dumps(bulky)

@@ -6,19 +6,18 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import Connection, bindparam, text
+from sqlalchemy import Connection, text
 
 from db.database import OUTAGES, Database, is_behind_pooler
-from db.statements import Statement
 
 CHANNEL = "job_ended"
 REMEMBERED = 256
-_NOTIFY = Statement(text(f"SELECT pg_notify('{CHANNEL}', :job_id)").bindparams(bindparam("job_id")))
+_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :job_id)")
 
 
 def announce(connection: Connection, job_id: str) -> None:
     if connection.dialect.name == "postgresql":
-        _NOTIFY.send(connection, job_id=job_id)
+        connection.execute(_NOTIFY, {"job_id": job_id})
 
 
 class Endings:

@@ -9,28 +9,28 @@ from db.database import newest_first, now
 from db.errors import not_found
 from db.idempotency import Idempotency, key_freer
 from db.rows import JobRow
-from db.statements import Statement
 from db.tables import STORING_JOB, job_options, jobs
 from reaas.schemas import Counts, Job
 
 UNEXPIRED = or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now"))
 _VISIBLE = select(jobs).where(jobs.c.account_id == bindparam("account_id"), UNEXPIRED)
-_BY_ID = Statement(_VISIBLE.where(jobs.c.id == bindparam("id")))
-_BY_KEY = Statement(_VISIBLE.where(jobs.c.idempotency_key == bindparam("key")))
+_BY_ID = _VISIBLE.where(jobs.c.id == bindparam("id"))
+_BY_KEY = _VISIBLE.where(jobs.c.idempotency_key == bindparam("key"))
 OPTIONS_APART = "apart"  # among a job's options: the largest are in `job_options`
 
 free_key = key_freer(jobs)
 
 
 def get_job(connection: Connection, account_id: int, job_id: str) -> JobRow:
-    job = _BY_ID.send(connection, account_id=account_id, now=now(), id=job_id).first
+    job = connection.execute(_BY_ID, {"account_id": account_id, "now": now(), "id": job_id}).first()
     if job is None:
         raise not_found("job", job_id)
     return JobRow.of(job)
 
 
 def find_repeat(connection: Connection, account_id: int, idempotency: Idempotency) -> JobRow | None:
-    holder = _BY_KEY.send(connection, account_id=account_id, now=now(), key=idempotency.key).first
+    wanted = {"account_id": account_id, "now": now(), "key": idempotency.key}
+    holder = connection.execute(_BY_KEY, wanted).first()
     return JobRow.of(holder) if idempotency.repeated(holder) else None
 
 

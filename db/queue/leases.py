@@ -14,7 +14,6 @@ from db.customers.accounts import NOT_PAUSED
 from db.database import now
 from db.queue import lifecycle, turns, workers
 from db.rows import ChunkRow, JobRow
-from db.statements import Statement
 from db.storage import uploads
 from db.storage.results import ResultPart
 from db.tables import chunks, jobs
@@ -41,16 +40,13 @@ _WAITING = and_(chunks.c.queue == bindparam("in_queue"), chunks.c.lease.is_(None
 _FREE = {"lease": None, "worker": None, "lease_expires_at": None, "loading": False}
 _HELD = and_(chunks.c.id == bindparam("chunk_id"), chunks.c.lease == bindparam("held"))
 _CHANGE_HELD = update(chunks).where(_HELD)
-_LEASED = select(chunks.c.job_id).where(chunks.c.lease == bindparam("held")).correlate(None)
-_JOBS = Statement(
-    select(jobs, exists().where(_WAITING).label("more_waiting")).where(jobs.c.id.in_(_LEASED))
-)
-_ANY_WAITING = Statement(select(exists().where(_WAITING).label("found")))
-_EXPIRED = Statement(
-    select(chunks).where(chunks.c.lease.is_not(None), chunks.c.lease_expires_at < bindparam("now"))
+_ANY_WAITING = select(exists().where(_WAITING).label("more_waiting"))
+_JOB = _ANY_WAITING.add_columns(jobs).where(jobs.c.id == bindparam("job_id"))
+_EXPIRED = select(chunks).where(
+    chunks.c.lease.is_not(None), chunks.c.lease_expires_at < bindparam("now")
 )
 # A lease that a crash of the server undoes only makes its chunk run again.
-_WITHOUT_FSYNC = Statement(text("SET LOCAL synchronous_commit = off"))
+_WITHOUT_FSYNC = text("SET LOCAL synchronous_commit = off")
 
 
 def _runnable(missing: Iterable[str]) -> Any:
@@ -58,12 +54,12 @@ def _runnable(missing: Iterable[str]) -> Any:
 
 
 @cache
-def _statements(missing: tuple[str, ...]) -> tuple[Statement, Statement]:
+def _statements(missing: tuple[str, ...]) -> tuple[Any, Any]:
     runnable = _runnable(missing)
     first = select(chunks.c.id).where(runnable, chunks.c.account_id == bindparam("account"))
     first = first.order_by(chunks.c.bulk, chunks.c.id).limit(1).with_for_update(skip_locked=True)
     lease = update(chunks).where(chunks.c.id == first.correlate(None).scalar_subquery())
-    return Statement(turns.accounts_in_turn(runnable)), Statement(lease.returning(chunks))
+    return turns.accounts_in_turn(runnable), lease.returning(chunks)
 
 
 def claim_chunk(
@@ -78,14 +74,14 @@ def claim_chunk(
     in_turn, take = _statements(missing_methods)
     terms = {"lease": lease, "worker": worker, "lease_expires_at": _after(seconds)}
     if connection.dialect.name == "postgresql":
-        _WITHOUT_FSYNC.send(connection)
-    for (account,) in in_turn.send(connection, in_queue=queue).rows:
-        taken = take.send(connection, in_queue=queue, account=account, **terms)
-        held = _JOBS.send(connection, in_queue=queue, held=lease).rows
-        if chunk := taken.first:
+        connection.execute(_WITHOUT_FSYNC)
+    for account in connection.scalars(in_turn, {"in_queue": queue}).all():
+        wanted = {"in_queue": queue, "account": account}
+        if chunk := connection.execute(take, wanted | terms).first():
             turns.take_turn(connection, queue, account, chunk.seconds)
-            lifecycle.start_job(connection, chunk.job_id)
-            [job] = (job for job in held if job.id == chunk.job_id)
+            job = connection.execute(_JOB, {"in_queue": queue, "job_id": chunk.job_id}).one()
+            if job.status == "queued":
+                lifecycle.start_job(connection, job.id)
             return Claim(_chunk(chunk), JobRow.of(job), job.more_waiting)
     return None
 
@@ -127,7 +123,7 @@ def mark_loading(connection: Connection, chunk: ChunkRow, loading: bool) -> None
 
 
 def has_waiting(connection: Connection, queue: str) -> bool:
-    return bool(_ANY_WAITING.send(connection, in_queue=queue).first.found)
+    return bool(connection.scalar(_ANY_WAITING, {"in_queue": queue}))
 
 
 def leased_chunks(connection: Connection, **columns: str | int) -> list[ChunkRow]:
@@ -137,7 +133,7 @@ def leased_chunks(connection: Connection, **columns: str | int) -> list[ChunkRow
 
 
 def expired_chunks(connection: Connection) -> list[ChunkRow]:
-    return [_chunk(row) for row in _EXPIRED.send(connection, now=now()).rows]
+    return [_chunk(row) for row in connection.execute(_EXPIRED, {"now": now()})]
 
 
 def give_back(connection: Connection, chunk: ChunkRow, blame: int) -> None:

@@ -23,7 +23,6 @@ from db.queue.admission import NewJob, admit_job
 from db.queue.jobs import OPTIONS_APART, describe, find_repeat, get_job
 from db.queue.withheld_jobs import UNCOLLECTED_LIFE
 from db.rows import ChunkRow, JobRow
-from db.statements import Statement
 from db.storage import results
 from db.tables import chunks, job_options, jobs
 from kinds.planning import Span
@@ -31,30 +30,29 @@ from kinds.registry import KINDS
 from reaas.schemas import Limits
 
 _THIS_JOB = jobs.c.id == bindparam("job_id")
-_ADD_CHUNK = Statement(insert(chunks).inline())
+_ADD_CHUNK = insert(chunks).inline()
 _LOCK = select(jobs).where(_THIS_JOB).with_for_update(key_share=True)
-_LOCK_ANY, _CHANGE = Statement(_LOCK), Statement(update(jobs).where(_THIS_JOB))
+_CHANGE = update(jobs).where(_THIS_JOB)
 # A job that another transaction has locked is about to leave `queued` anyway.
 _UNLOCKED = select(jobs.c.id).where(_THIS_JOB, jobs.c.status == "queued").correlate(None)
-_START = Statement(
+_START = (
     update(jobs)
     .values(status="running")
     .where(
         jobs.c.id == _UNLOCKED.with_for_update(key_share=True, skip_locked=True).scalar_subquery()
     )
 )
-_TAKE_CHUNK = Statement(
-    delete(chunks).where(chunks.c.id == bindparam("id"), chunks.c.lease == bindparam("lease"))
+_TAKE_CHUNK = delete(chunks).where(
+    chunks.c.id == bindparam("id"), chunks.c.lease == bindparam("lease")
 )
 
 
 def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
     """Store a job and its chunks and reserve its quota, or return the job that it repeats."""
     quotas.lock_account(connection, caller.account_id)
-    standing = quotas.ask_standing(connection, caller.account_id)
     if new.idempotency and (repeat := find_repeat(connection, caller.account_id, new.idempotency)):
         return repeat
-    job = admit_job(connection, caller, new, standing(), limits)
+    job = admit_job(connection, caller, new, limits)
     add_chunks(connection, job, new.queue, new.plan.spans, bulk=len(new.plan.spans) > 1)
     holdings.add(connection, job.account_id, Holding.of(job))
     return job
@@ -70,18 +68,18 @@ def add_chunks(
 ) -> None:
     shared = {"job_id": job.id, "account_id": job.account_id, "method": job.method or ""}
     shared |= {"queue": queue, "bulk": bulk, "strikes": strikes, "loading": False}
-    _ADD_CHUNK.send_many(connection, [shared | _columns(span) for span in spans])
+    connection.execute(_ADD_CHUNK, [shared | _columns(span) for span in spans])
 
 
 def start_job(connection: Connection, job_id: str) -> None:
-    _START.send(connection, job_id=job_id)
+    connection.execute(_START, {"job_id": job_id})
 
 
 def take_chunk(connection: Connection, chunk: ChunkRow) -> JobRow | None:
     """The fence: remove a chunk and return its locked job, only if the lease is still held."""
-    locked = _LOCK_ANY.send(connection, job_id=chunk.job_id)
-    held = _TAKE_CHUNK.send(connection, id=chunk.id, lease=chunk.lease).rowcount
-    return JobRow.of(locked.first) if locked.first and held else None
+    locked = connection.execute(_LOCK, {"job_id": chunk.job_id}).first()
+    held = connection.execute(_TAKE_CHUNK, {"id": chunk.id, "lease": chunk.lease}).rowcount
+    return JobRow.of(locked) if locked and held else None
 
 
 def finish_chunk(
@@ -149,7 +147,7 @@ def cancel_job(
 def delete_job(connection: Connection, account_id: int, job_id: str) -> None:
     """Cancel a job if need be and hide it. The sweep removes its results; its usage stays."""
     job = cancel_job(connection, account_id, job_id)
-    _CHANGE.send(connection, job_id=job.id, expires_at=now())
+    connection.execute(_CHANGE, {"job_id": job.id, "expires_at": now()})
 
 
 def _columns(span: Span) -> dict[str, Any]:
@@ -159,7 +157,7 @@ def _columns(span: Span) -> dict[str, Any]:
 
 def _change(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
     changed = replace(job, **changes)
-    _CHANGE.send(connection, job_id=job.id, **changes)
+    connection.execute(_CHANGE, {"job_id": job.id, **changes})
     holdings.add(connection, job.account_id, Holding.of(changed) - Holding.of(job))
     return changed
 

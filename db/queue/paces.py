@@ -5,42 +5,38 @@ Each account learns alone, so that its odd inputs change nobody else's chunks or
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select, text
 
-from db.database import now, upsert
+from db.database import now
 from db.rows import JobRow
-from db.statements import Statement
-from db.tables import paces
+from db.tables import Moment, paces
 
 LEAST, MOST = 0.5, 100.0
 NOTICEABLE_SECONDS = 0.05
 PRIOR_SECONDS = 1.0  # of work that went as estimated, so that one slow start means little
 KEPT_SHARE, FORGOTTEN_AFTER = 0.9, timedelta(days=1)
 
-_READ = Statement(
-    select(paces).where(
-        paces.c.account_id == bindparam("account_id"), paces.c.learnt_at > bindparam("since")
-    )
+_PACES = select(paces).where(
+    paces.c.account_id == bindparam("account_id"), paces.c.learnt_at > bindparam("since")
 )
+_LEARN = text(f"""
+    INSERT INTO paces (account_id, digest, kind, method, estimated, measured, learnt_at)
+    VALUES (:account_id, :digest, :kind, :method, :estimated, :measured, :learnt_at)
+    ON CONFLICT (account_id, digest, kind, method) DO UPDATE SET
+        estimated = paces.estimated * {KEPT_SHARE} + excluded.estimated,
+        measured = paces.measured * {KEPT_SHARE} + excluded.measured,
+        learnt_at = excluded.learnt_at
+""").bindparams(bindparam("learnt_at", type_=Moment))
 
 
-@Statement
-def _learn(dialect: str) -> Any:
-    new = upsert(dialect, paces)
-    sums = {it: paces.c[it] * KEPT_SHARE + new.excluded[it] for it in ("estimated", "measured")}
-    return new.on_conflict_do_update(
-        index_elements=paces.primary_key.columns, set_=sums | {"learnt_at": new.excluded.learnt_at}
-    )
-
-
-def ask_paces(connection: Connection, account_id: int) -> Callable[[str, str, str | None], float]:
-    """The query goes with the connection's next. Gives a pace by digest, kind and method."""
-    reply = _READ.send(connection, account_id=account_id, since=now() - FORGOTTEN_AFTER)
+def read_paces(connection: Connection, account_id: int) -> Callable[[str, str, str | None], float]:
+    """Gives a pace by digest, kind and method."""
+    recent = {"account_id": account_id, "since": now() - FORGOTTEN_AFTER}
+    rows = connection.execute(_PACES, recent).all()
 
     def pace_of(digest: str, kind: str, method: str | None) -> float:
-        for row in reply.rows:
+        for row in rows:
             if (row.digest, row.kind, row.method) == (digest, kind, method or ""):
                 pace = (row.measured + PRIOR_SECONDS) / (row.estimated + PRIOR_SECONDS)
                 return min(max(pace, LEAST), MOST)
@@ -54,4 +50,5 @@ def learn(connection: Connection, job: JobRow, estimated: float, measured: float
     if max(estimated, measured) >= NOTICEABLE_SECONDS:
         work = {"digest": job.encoder_digest, "kind": job.kind, "method": job.method or ""}
         sums = {"estimated": estimated / job.pace, "measured": measured}
-        _learn.send(connection, account_id=job.account_id, **work, **sums, learnt_at=now())
+        owner = {"account_id": job.account_id, "learnt_at": now()}
+        connection.execute(_LEARN, owner | work | sums)

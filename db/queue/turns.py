@@ -7,20 +7,29 @@ at the queue's latest start if that is later, so that idle time is not saved up.
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, case, exists, func, select, update
+from sqlalchemy import Connection, Select, bindparam, exists, func, select, text, update
 
-from db.database import now, upsert
+from db.database import now
 from db.queue.paces import NOTICEABLE_SECONDS
-from db.statements import Statement
-from db.tables import accounts, chunks, turns
+from db.tables import Moment, accounts, chunks, turns
 
 _IN_QUEUE = turns.c.queue == bindparam("in_queue")
-_CORRECT = Statement(
+_CORRECT = (
     update(turns)
     .where(_IN_QUEUE, turns.c.account_id == bindparam("account"))
     .values(end_seconds=turns.c.end_seconds + bindparam("seconds"))
 )
-_LAST = Statement(select(func.max(turns.c.served_at).label("at")).where(_IN_QUEUE))
+_START = """CASE WHEN turns.end_seconds > excluded.start_seconds
+    THEN turns.end_seconds ELSE excluded.start_seconds END"""
+_TAKE = text(f"""
+    INSERT INTO turns (queue, account_id, served_at, start_seconds, end_seconds)
+    SELECT :in_queue, :account_id, :served_at,
+        coalesce(max(start_seconds), 0), coalesce(max(start_seconds), 0) + :seconds
+    FROM turns WHERE queue = :in_queue
+    ON CONFLICT (queue, account_id) DO UPDATE SET
+        start_seconds = {_START}, end_seconds = {_START} + :seconds, served_at = excluded.served_at
+""").bindparams(bindparam("served_at", type_=Moment))
+_LAST = select(func.max(turns.c.served_at)).where(_IN_QUEUE)
 
 
 def accounts_in_turn(runnable: Any) -> Select:
@@ -36,31 +45,16 @@ def accounts_in_turn(runnable: Any) -> Select:
     )
 
 
-@Statement
-def _take(dialect: str) -> Any:
-    seconds = bindparam("seconds", type_=turns.c.end_seconds.type)
-    latest = select(func.coalesce(func.max(turns.c.start_seconds), 0.0)).where(_IN_QUEUE)
-    clock = latest.correlate(None).scalar_subquery()
-    new = upsert(dialect, turns).values(
-        queue=bindparam("in_queue"), start_seconds=clock, end_seconds=clock + seconds
-    )
-    own, earliest = turns.c.end_seconds, new.excluded.start_seconds
-    start = case((own > earliest, own), else_=earliest)
-    times = {"start_seconds": start, "end_seconds": start + seconds}
-    return new.on_conflict_do_update(
-        index_elements=turns.primary_key.columns, set_=times | {"served_at": new.excluded.served_at}
-    )
-
-
 def take_turn(connection: Connection, queue: str, account_id: int, seconds: float) -> None:
-    _take.send(connection, in_queue=queue, account_id=account_id, seconds=seconds, served_at=now())
+    turn = {"in_queue": queue, "account_id": account_id, "seconds": seconds, "served_at": now()}
+    connection.execute(_TAKE, turn)
 
 
 def correct_turn(connection: Connection, queue: str, account_id: int, overrun: float) -> None:
     """A turn was charged by its estimate, and has now been measured."""
     if abs(overrun) >= NOTICEABLE_SECONDS:
-        _CORRECT.send(connection, in_queue=queue, account=account_id, seconds=overrun)
+        connection.execute(_CORRECT, {"in_queue": queue, "account": account_id, "seconds": overrun})
 
 
 def last_turn(connection: Connection, queue: str) -> datetime | None:
-    return _LAST.send(connection, in_queue=queue).first.at
+    return connection.scalar(_LAST, {"in_queue": queue})

@@ -12,20 +12,19 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, null, select
 
 from db.database import BlobStore
 from db.errors import BlobOutage
-from db.statements import Statement
 from db.tables import blobs, objects
 
 _KEYS: Any = bindparam("keys", expanding=True)
 _IN_TABLE, _IN_BUCKET = blobs.c.key.in_(_KEYS), objects.c.key.in_(_KEYS)
-_PUT, _DELETE = Statement(insert(blobs)), delete(blobs).where(_IN_TABLE)
+_PUT, _DELETE = insert(blobs), delete(blobs).where(_IN_TABLE)
 _RELEASE = update(objects).where(_IN_BUCKET).values(key=None, released_at=bindparam("moment"))
 
 
-def _reading(content: Any) -> Statement:
+def _reading(content: Any) -> Any:
     """One statement, so that a blob on its way into the bucket is seen in one of the two places."""
     in_table = select(blobs.c.key, content.label("content"), null().label("name")).where(_IN_TABLE)
     in_bucket = select(objects.c.key, null(), objects.c.name).where(_IN_BUCKET)
-    return Statement(in_table.union_all(in_bucket))
+    return in_table.union_all(in_bucket)
 
 
 _GET = _reading(blobs.c.content)
@@ -34,15 +33,16 @@ _GET_PART = _reading(func.substr(blobs.c.content, bindparam("first"), bindparam(
 
 class SqlBlobs:
     def put(self, connection: Connection, key: str, content: bytes | memoryview) -> None:
-        _PUT.send(connection, key=key, content=content)
+        connection.execute(_PUT, {"key": key, "content": content})
 
     def get(
         self, connection: Connection, keys: Sequence[str], part: range | None = None
     ) -> dict[str, bytes]:
         if part is None:
-            rows = _GET.send(connection, keys=keys).rows
+            rows = connection.execute(_GET, {"keys": keys}).all()
         else:
-            rows = _GET_PART.send(connection, keys=keys, first=part.start + 1, count=len(part)).rows
+            wanted = {"keys": keys, "first": part.start + 1, "count": len(part)}
+            rows = connection.execute(_GET_PART, wanted).all()
         found = {key: content for key, content, name in rows if name is None}
         names = {key: name for key, _, name in rows if name is not None}
         return found | self._read_objects(connection, names, part) if names else found

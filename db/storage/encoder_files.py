@@ -9,7 +9,6 @@ from sqlalchemy import Connection, bindparam, delete, exc, insert, select, updat
 
 from db.database import Database, new_id, now, upsert
 from db.rows import TypedRow
-from db.statements import Statement
 from db.storage.blobs import piece_key, store_of
 from db.tables import encoder_files, loose_files
 from reaas.errors import ReaasError
@@ -17,7 +16,7 @@ from reaas.errors import ReaasError
 PIECE_BYTES = 4 << 20  # part of the stored format
 LOOSE_LIFE = timedelta(hours=1)  # ample to finish writing a file, or reading a replaced one
 
-_FIND = Statement(select(encoder_files).filter_by(digest=bindparam("digest")))
+_FIND = select(encoder_files).filter_by(digest=bindparam("digest"))
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def loosen(connection: Connection, file: StoredFile, at_once: bool = False) -> N
 
 
 def find_file(connection: Connection, digest: str) -> StoredFile:
-    if row := _FIND.send(connection, digest=digest).first:
+    if row := connection.execute(_FIND, {"digest": digest}).first():
         return StoredFile.of(row)
     raise exc.NoResultFound(f"there is no file {digest}")
 

@@ -10,23 +10,22 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, insert, select
 
 from db.errors import not_found
-from db.statements import Statement
 from db.storage.blobs import features_key, store_of
 from db.tables import results
 
 _OF_JOB = results.c.job_id == bindparam("job_id")
-_RANGES = Statement(
+_RANGES = (
     select(results.c.start, results.c.stop, results.c.bytes, results.c.vectors)
     .where(_OF_JOB, results.c.stop > bindparam("after"))
     .order_by(results.c.start)
     .limit(bindparam("most"))
 )
-_PARTS = Statement(
+_PARTS = (
     select(results)
     .where(_OF_JOB, results.c.start.in_(bindparam("starts", expanding=True)))
     .order_by(results.c.start)
 )
-_ADD = Statement(insert(results))
+_ADD = insert(results)
 PARTS_A_READ, BYTES_A_READ = 500, 1 << 20
 
 
@@ -60,7 +59,7 @@ def finished_ranges(
     connection: Connection, job_id: str, after: int = 0, most: int = 2**31 - 1
 ) -> Sequence[PartExtent]:
     """The stored parts that reach past `after`, in order."""
-    rows = _RANGES.send(connection, job_id=job_id, after=after, most=most).rows
+    rows = connection.execute(_RANGES, {"job_id": job_id, "after": after, "most": most}).all()
     return [PartExtent(*row) for row in rows]
 
 
@@ -82,16 +81,17 @@ def store_part(connection: Connection, job_id: str, part: ResultPart) -> int:
     vectors = np.asarray([] if part.features is None else part.features, "<f4")
     place = {"job_id": job_id, "start": part.start, "stop": part.start + len(part.entries)}
     size = len(part.text) + vectors.nbytes
-    _ADD.send(connection, **place, bytes=size, entries=part.text, vectors=len(vectors))
+    row = place | {"bytes": size, "entries": part.text, "vectors": len(vectors)}
+    connection.execute(_ADD, row)
     if len(vectors):
         store_of(connection).put(connection, features_key(job_id, part.start), vectors.tobytes())
     return size
 
 
 def read_parts(connection: Connection, job_id: str, starts: list[int]) -> list[ResultPart]:
-    reply = _PARTS.send(connection, job_id=job_id, starts=starts)
+    rows = connection.execute(_PARTS, {"job_id": job_id, "starts": starts}).all()
     keys = {start: features_key(job_id, start) for start in starts}
-    blobs, rows = store_of(connection).get(connection, list(keys.values())), reply.rows
+    blobs = store_of(connection).get(connection, list(keys.values()))
     if len(rows) < len(starts) or len(blobs) < sum(row.vectors > 0 for row in rows):
         raise not_found("job", job_id)  # deleted while it was being read
     return [
@@ -108,5 +108,5 @@ def read_parts(connection: Connection, job_id: str, starts: list[int]) -> list[R
 
 def all_entries(connection: Connection, job_id: str) -> Iterator[dict[str, Any]]:
     for starts in in_reads(finished_ranges(connection, job_id)):
-        for row in _PARTS.send(connection, job_id=job_id, starts=starts).rows:
+        for row in connection.execute(_PARTS, {"job_id": job_id, "starts": starts}).all():
             yield from json.loads(row.entries)

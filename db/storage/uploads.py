@@ -13,7 +13,6 @@ from db.database import Database, new_id, newest_first, now
 from db.errors import not_found
 from db.idempotency import Idempotency, key_freer
 from db.rows import UploadRow
-from db.statements import Statement
 from db.storage.blobs import block_key, store_of
 from db.storage.blocks import Block, narrowed, unpack
 from db.tables import STORING_UPLOAD, blocks, uploads
@@ -23,7 +22,7 @@ from reaas.schemas import Limits
 ABANDONED_AFTER = timedelta(minutes=10)  # without a new block
 
 _SHOWN = uploads.c["id", "count", "modality", "bytes", "created_at", "expires_at"]
-_ADD_UPLOAD, _ADD_BLOCK = Statement(insert(uploads)), Statement(insert(blocks))
+_ADD_UPLOAD, _ADD_BLOCK = insert(uploads), insert(blocks)
 _free_key = key_freer(uploads)
 _OF_UPLOAD = blocks.c.upload_id == bindparam("upload_id")
 _FIRST = select(func.max(blocks.c.start)).where(_OF_UPLOAD, blocks.c.start <= bindparam("start"))
@@ -33,7 +32,6 @@ _IN_RANGE = (
     blocks.c.start < bindparam("stop"),
 )
 _BLOCKS = select(blocks).where(*_IN_RANGE).order_by(blocks.c.start)
-_READ_BLOCKS = Statement(_BLOCKS)
 
 
 def store_upload(
@@ -140,7 +138,8 @@ def read_range(
 ) -> tuple[list[str], Batch]:
     """The ids and inputs from `start` up to `stop`, less any that the sweep has just removed."""
     ids, parts = [], []
-    for row in _READ_BLOCKS.send(connection, upload_id=upload_id, start=start, stop=stop).rows:
+    wanted = {"upload_id": upload_id, "start": start, "stop": stop}
+    for row in connection.execute(_BLOCKS, wanted).all():
         first, last = max(start, row.start) - row.start, min(stop, row.stop) - row.start
         layout, part = narrowed(row.layout, first, last)
         key = block_key(upload_id, row.start)
@@ -149,7 +148,7 @@ def read_range(
             ids += row.ids[first:last]
             parts.append(unpack(layout, found[key]))
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
-    if len(arrays) == len(parts) and len({(it.dtype, it.shape[1:]) for it in arrays}) == 1:
+    if len(arrays) == len(parts) and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1:
         return ids, np.concatenate(arrays)
     return ids, [raw for part in parts for raw in part]
 
@@ -165,7 +164,7 @@ def read_scattered(
 ) -> list[tuple[str, RawInput]]:
     """The ids and inputs at these indices, reading only their own bytes. Fewer, after a sweep."""
     found: dict[int, tuple[str, RawInput]] = {}
-    for _, neighbours in groupby(enumerate(sorted(set(indices))), lambda it: it[1] - it[0]):
+    for _, neighbours in groupby(enumerate(sorted(set(indices))), lambda pair: pair[1] - pair[0]):
         run = [index for _, index in neighbours]
         ids, inputs = read_range(connection, upload_id, run[0], run[-1] + 1)
         found |= zip(run, zip(ids, inputs, strict=True), strict=False)
@@ -195,11 +194,12 @@ def _add(
         "created_at": now(),
         "expires_at": expiry,
     }
-    _ADD_UPLOAD.send(connection, **row)
+    connection.execute(_ADD_UPLOAD, row)
     return upload_id
 
 
 def _add_block(connection: Connection, upload_id: str, start: int, block: Block) -> None:
     row = {"upload_id": upload_id, "start": start, "stop": start + len(block.ids)}
-    _ADD_BLOCK.send(connection, **row, ids=block.ids, layout=block.layout, bytes=len(block.content))
+    row |= {"ids": block.ids, "layout": block.layout, "bytes": len(block.content)}
+    connection.execute(_ADD_BLOCK, row)
     store_of(connection).put(connection, block_key(upload_id, start), block.content)
