@@ -36,6 +36,15 @@ OUTAGES = (
 )
 
 BUSY_SECONDS = 30
+DEADLINE_SECONDS = 45  # for an answer from PostgreSQL: more than a frozen client holds its locks
+# Keepalives find a server that has vanished. A URL may set its own.
+_LIBPQ_LIMITS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 1000 * BUSY_SECONDS,
+}
 CHECKPOINT_MILLISECONDS = 5000  # writers wait while SQLite's log is being emptied
 CONNECTIONS = 10  # of one process to PostgreSQL, half of them for writing
 OLDEST_SQLITE = (3, 35)  # the first with RETURNING and DROP COLUMN
@@ -127,6 +136,13 @@ def what_is_down(outage: Exception) -> str:
     return "blob store" if isinstance(outage, BlobOutage) else "database"
 
 
+def lift_deadline(connection: Connection) -> None:
+    """For long work on PostgreSQL. The connection then closes, and does not return to its pool."""
+    driver: Any = connection.connection.driver_connection
+    driver.deadline_seconds = None
+    connection.detach()
+
+
 def is_behind_pooler(connection: Any) -> bool:
     """Of psycopg's connection. PgBouncer greets a client with a process id of its own making."""
     return (
@@ -183,20 +199,39 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgres_engine(url: URL, connections: int) -> Engine:
+    import psycopg  # it is slow to import, and SQLite needs none of it
+
+    class ImpatientConnection(psycopg.Connection):
+        """A frozen server's kernel still answers keepalives, so only the client can give up."""
+
+        deadline_seconds: float | None = DEADLINE_SECONDS
+
+        def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+            if timeout is not None:
+                return super().wait(gen, interval, timeout)
+            try:
+                return super().wait(gen, interval, self.deadline_seconds)
+            except psycopg.errors._WaitTimeout:
+                self.pgconn.finish()
+                message = f"the server did not answer within {self.deadline_seconds:g} s"
+                raise psycopg.OperationalError(message) from None
+
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         isolation_level="AUTOCOMMIT",  # a writer sends its own BEGIN
-        connect_args={"connect_timeout": url.query.get("connect_timeout", 5)},
+        connect_args={name: url.query.get(name, value) for name, value in _LIBPQ_LIMITS.items()},
         hide_parameters=True,
         pool_size=connections,
         max_overflow=0,
         pool_timeout=BUSY_SECONDS,
     )
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
+        connection = ImpatientConnection.connect(*arguments, **options, autocommit=True)
         # Behind a pooler, the next transaction may be in a session that has prepared nothing.
         connection.prepare_threshold = None if is_behind_pooler(connection) else 1
+        return connection
 
     @event.listens_for(engine, "checkout")
     def replace_if_closed(connection: Any, *_: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, inspect, text
 
-from db.database import Database
+from db.database import Database, lift_deadline
 from reaas.errors import ReaasError
 
 REVISION = "0007"  # the newest migration; knowing it spares most commands the import of Alembic
@@ -20,6 +20,7 @@ def migrate(database: Database) -> None:
 
     with database.writing() as connection:
         if database.is_postgres:
+            lift_deadline(connection)
             connection.execute(text(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
         try:
             command.upgrade(alembic_config(connection), "head")

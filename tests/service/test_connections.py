@@ -1,14 +1,18 @@
 """Connections to SQL: how many, with whose settings, and through a real PgBouncer."""
 
+import os
+import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import datetime, timedelta
 
 import psycopg
 import pytest
 from sqlalchemy import text
 
-from db.database import Database, now
+from db import schema
+from db.database import OUTAGES, Database, now
 from db.operations import backup
 from db.queue.end_notices import Endings
 from reaas.errors import ReaasError
@@ -16,6 +20,7 @@ from tests.service.stepped import SteppedService, inputs, job, quota, submit
 from tests.support.servers import PgBouncer, wait_until
 from tests.support.stack import Stack
 
+BACKEND = text("SELECT pg_backend_pid()")
 LIMIT = text("SHOW idle_in_transaction_session_timeout")
 PREPARED = text("SELECT count(*) FROM pg_prepared_statements")
 
@@ -84,3 +89,47 @@ def test_an_sqlite_without_returning_is_named_at_once(monkeypatch, tmp_path):
     monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
     with pytest.raises(ReaasError, match=r"has SQLite 3\.34\.1; use one with SQLite 3\.35 or"):
         Stack(tmp_path)
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+@pytest.mark.parametrize("at_commit", [False, True])
+def test_a_frozen_backend_is_an_outage(postgres, require, monkeypatch, is_pooled, at_commit):
+    monkeypatch.setattr("db.database.DEADLINE_SECONDS", 2)
+    require(PgBouncer.program or not is_pooled, "PgBouncer is not installed")
+    with ExitStack() as exits:
+        server = exits.enter_context(PgBouncer(postgres)) if is_pooled else postgres
+        database = exits.enter_context(closing(Database(server.new_database(), connections=2)))
+        with pytest.raises(OUTAGES, match="within 2 s"), database.writing() as connection:
+            backend = connection.scalar(BACKEND)
+            exits.callback(os.kill, backend, signal.SIGCONT)
+            os.kill(backend, signal.SIGSTOP)
+            if not at_commit:
+                connection.scalar(BACKEND)
+        with database.writing() as connection:
+            assert connection.scalar(BACKEND) != backend
+
+
+def test_a_migration_may_wait_past_the_deadline(postgres, monkeypatch):
+    monkeypatch.setattr("db.database.DEADLINE_SECONDS", 2)
+    url = postgres.new_database()
+    with closing(Database(url, connections=2)) as database, ThreadPoolExecutor(1) as pool:
+        with psycopg.connect(url) as other:
+            other.execute(f"SELECT pg_advisory_xact_lock({schema.MIGRATION_LOCK})")
+            migration = pool.submit(schema.migrate, database)
+            waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+            wait_until(lambda: other.execute(waiting).fetchone(), "the migration")
+            other.execute("SELECT pg_sleep(2.1)")
+        migration.result()
+        with database.writing() as connection:
+            assert connection.connection.driver_connection.deadline_seconds == 2
+
+
+@pytest.mark.parametrize(("query", "idle"), [("", 10), ("?keepalives_idle=77", 77)])
+def test_connections_have_keepalives(postgres, query, idle):
+    with (
+        closing(Database(postgres.url() + query)) as database,
+        database.reading() as connection,
+        socket.socket(fileno=os.dup(connection.connection.fileno())) as end,
+    ):
+        assert end.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == idle
+        assert end.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 30_000
