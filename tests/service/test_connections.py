@@ -48,6 +48,7 @@ def test_the_urls_own_schema_and_time_zone_are_kept(real_servers, postgres, tiny
     with closing(SteppedService(Stack(tmp_path, database_url=url))) as service:
         service.stack.add_encoder("tiny", tiny)
         alice = service.http("alice")
+        submit(alice, inputs=inputs(1))  # a statement is prepared at its second use
         created = job(alice, submit(alice, inputs=inputs(1)))["created_at"]
         assert abs(now() - datetime.fromisoformat(created)) < timedelta(minutes=5)
         assert service.rows("SELECT schemaname FROM pg_tables WHERE tablename = 'jobs'") == [

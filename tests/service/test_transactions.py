@@ -1,4 +1,4 @@
-"""Transactions on PostgreSQL, which begin by hand on connections that would commit each statement."""
+"""Transactions on PostgreSQL, which begin by hand on connections in autocommit."""
 
 from contextlib import closing
 
