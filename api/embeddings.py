@@ -16,9 +16,8 @@ from api.submission import fingerprint, submit_job
 from db.catalog import encoders
 from db.database import now
 from db.errors import Refusal, invalid
-from db.idempotency import Idempotency
-from db.queue import withheld_jobs
-from db.rows import EncoderRow, JobRow
+from db.queue import billing
+from db.rows import EncoderRow, Idempotency, JobRow
 from db.storage import results
 from reaas.schemas import FeaturesRequest, Input
 from reaas.schemas.embeddings import (
@@ -66,7 +65,7 @@ def create_embeddings(header: Idempotent, body: EmbeddingsRequest) -> Response:
         response = reply(_embeddings(job, encoder, body))
         if time.monotonic() < gives_up_at:
             with service.database.writing() as connection:
-                withheld_jobs.collect_job(connection, job)
+                billing.collect_job(connection, job)
             response.headers["X-Job-Id"] = job.id
             return response
     message = f"{job.id} is not ready, and is free so far; send the same request again to get it"
@@ -93,7 +92,7 @@ def _submit(body: EmbeddingsRequest, encoder: EncoderRow, key: str | None) -> Jo
         key, is_retry = content, request.headers.get("X-Stainless-Retry-Count", 0, int) > 0
         with parts().database.writing() as connection:
             ended_before = arrived - RETRIES_WITHIN * is_retry
-            withheld_jobs.free_key(connection, caller().account_id, key, ended_before)
+            billing.free_withheld_key(connection, caller().account_id, key, ended_before)
     features = FeaturesRequest(encoder=encoder.name, inputs=inputs)
     return submit_job(features, Idempotency(key, content), withheld=True)
 

@@ -10,9 +10,8 @@ from api.problems import documented
 from api.results import read_page
 from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, reply
 from api.submission import fingerprint, submit_job
-from db.idempotency import Idempotency
 from db.queue import jobs, lifecycle
-from db.rows import JobRow
+from db.rows import Idempotency, JobRow
 from kinds.registry import KINDS
 from reaas.schemas import Job, JobList, JobRequest
 from reaas.schemas.jobs import Status

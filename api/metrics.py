@@ -23,7 +23,7 @@ from db.customers.accounts import authenticate
 from db.customers.usage import usage_report
 from db.operations import overview
 from db.queue import workers
-from db.storage.s3.store import S3Blobs
+from db.storage.bucket import S3Blobs
 from tasks.queue import QUEUES, broker_is_up
 
 _REQUESTS = Histogram(

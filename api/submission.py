@@ -12,10 +12,9 @@ from sqlalchemy import Connection
 from api.context import caller, parts
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid
-from db.idempotency import Idempotency
-from db.queue import jobs, lifecycle, paces, workers
-from db.queue.admission import NewJob
-from db.rows import EncoderRow, JobRow
+from db.queue import fairness, jobs, lifecycle, workers
+from db.queue.jobs import NewJob
+from db.rows import EncoderRow, Idempotency, JobRow
 from db.storage import blocks, uploads
 from kinds.base import JobKind
 from kinds.planning import plan_job
@@ -26,8 +25,8 @@ from reaas.data.dataset import checked_ids, filled_ids, in_batches
 from reaas.errors import DataError, InputError, ReaasError
 from reaas.schemas import Input, JobRequest, PredictionsRequest
 from tasks.config import Config
-from tasks.destinations import DestinationError, checked_addresses, parse_url
 from tasks.queue import QUICK, SEARCH, wake
+from tasks.webhooks import DestinationError, checked_addresses, parse_url
 
 
 def submit_job(
@@ -65,7 +64,7 @@ def _new_job(
     idempotency: Idempotency | None,
     withheld: bool,
 ) -> NewJob:
-    kind, pace_of = KINDS[request.kind], paces.read_paces(connection, caller().account_id)
+    kind, pace_of = KINDS[request.kind], fairness.read_paces(connection, caller().account_id)
     inputs: str | list[blocks.Block]
     if request.upload:
         upload = uploads.get_upload(connection, caller().account_id, request.upload)

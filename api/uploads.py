@@ -13,8 +13,7 @@ from api.context import caller, parts
 from api.problems import documented
 from api.routing import BINARY, TEXT, ById, Idempotent, Paging, keyed_routes, reply
 from db.errors import Refusal
-from db.idempotency import Idempotency
-from db.rows import UploadRow
+from db.rows import Idempotency, UploadRow
 from db.storage import blocks, uploads
 from reaas.data import read_upload
 from reaas.schemas import Upload, UploadList

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.support.stack import environment_for, run_command
-from service.embedded import embedded_service
+from service.supervisor import embedded_service
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from benchmarks.service_setup import WAIT, finish, seconds_of, temporary_stack
 from benchmarks.support.receiver import Receiver
 from benchmarks.support.servers import wait_until
 from benchmarks.support.tiny import npz_bytes, png_input, random_images
-from db.customers import holdings
+from db.customers import quotas
 from db.tables import chunks, jobs
 
 REQUESTS, STALLED, QUEUED = 7, 130, 10_000
@@ -102,7 +102,7 @@ class Neighbour:
                            FROM {table}, generate_series(2, {QUEUED}) AS n WHERE {column} = :id"""
                 connection.execute(text(copy), {"id": job_id})
             account_id = connection.scalar(text("SELECT min(account_id) FROM chunks"))
-            holdings.add(connection, account_id, holdings.Holding(active_jobs=QUEUED - 1))
+            quotas.add_holding(connection, account_id, quotas.Holding(active_jobs=QUEUED - 1))
         assert self.http.post("/v1/features", json=ONE).json()["code"] == "queue_full"
         with repeating(lambda: self.http.post("/v1/features", json=ONE), 4):
             yield

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import (
@@ -19,11 +20,12 @@ from sqlalchemy import (
     event,
     exc,
     make_url,
+    text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
 from db.errors import BlobOutage
-from db.rows import TypedRow
+from db.rows import Idempotency, TypedRow
 from reaas.errors import ReaasError
 
 # The database or the bucket is down or too busy: nobody's fault, and worth another try.
@@ -175,6 +177,22 @@ def newest_first(
     older = query.where(ids < cursor) if cursor else query
     rows = connection.execute(older.order_by(ids.desc()).limit(limit + 1)).all()
     return [kind.of(row) for row in rows[:limit]], rows[limit - 1].id if len(rows) > limit else None
+
+
+def take_key(
+    connection: Connection, table: Table, account_id: int, idempotency: Idempotency | None
+) -> dict[str, Any]:
+    """Free the key from an expired row that may still hold it; give the new row's columns."""
+    key, fingerprint = idempotency or (None, None)
+    if key:
+        connection.execute(_freeing_a_key(table), {"owner": account_id, "key": key})
+    return {"idempotency_key": key, "fingerprint": fingerprint}
+
+
+@cache
+def _freeing_a_key(table: Table) -> Any:
+    held = "account_id = :owner AND idempotency_key = :key"
+    return text(f"UPDATE {table.name} SET idempotency_key = NULL WHERE {held}")
 
 
 def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sqlalchemy import Row
 
+from db.errors import Refusal
 from kinds.facts import EncoderFacts
 from kinds.planning import Span
 from reaas.schemas.jobs import Status
@@ -137,3 +138,17 @@ class WorkerRow(TypedRow):
     missing_methods: list[str]
     started_at: datetime
     seen_at: datetime
+
+
+class Idempotency(NamedTuple):
+    key: str
+    fingerprint: str  # of the request
+
+    def repeated(self, holder: Any) -> Any:
+        """Takes the row that has this key, if any, and returns it if the request is the same."""
+        if holder and holder.fingerprint != self.fingerprint:
+            message = (
+                f"this Idempotency-Key was used for a different request, which made {holder.id}"
+            )
+            raise Refusal("idempotency_conflict", message)
+        return holder

@@ -194,7 +194,7 @@ signing_keys = Table(
 # One row, made by its migration. Hosted predictions derive their noise from it.
 noise_secret = Table("noise_secret", metadata, required("secret", LargeBinary))
 
-# What an active job has paid for, of the things that it pays for once. See `db.queue.charges`.
+# What an active job has paid for, of the things that it pays for once. See `db.queue.billing`.
 charges = Table(
     "charges",
     metadata,
@@ -267,7 +267,7 @@ jobs = Table(
     required("queries", BigInteger),
     required("stored_bytes", BigInteger),  # what it takes or reserves of the account's storage
     required("result_bytes", BigInteger),  # so far
-    required("pace", Double),  # what its estimates were scaled by: see `db.queue.paces`
+    required("pace", Double),  # what its estimates were scaled by: see `db.queue.fairness`
     Column("tally", JSON(none_as_null=True)),  # sums for its summary; none in an older job
     Column("classifier_id", Text),
     required("withheld", Boolean),  # neither billed nor readable until it is collected whole
@@ -295,7 +295,7 @@ job_options = Table(
     required("options", Text),  # JSON
 )
 
-# Sums over an account's jobs and uploads: see `db.customers.holdings`.
+# Sums over an account's jobs and uploads: see `db.customers.quotas`.
 holdings = Table(
     "holdings",
     metadata,
@@ -347,7 +347,7 @@ turns = Table(
     Column("queue", Text, primary_key=True),
     Column("account_id", Integer, primary_key=True),
     required("served_at", Moment),
-    required("start_seconds", Double),  # of its last turn, on the clock of `db.queue.turns`
+    required("start_seconds", Double),  # of its last turn, on the clock of `db.queue.fairness`
     required("end_seconds", Double),
 )
 

@@ -12,13 +12,11 @@ from service.commands import (
     accounts,
     adapt,
     audit,
-    blobs,
     demo,
     encoders,
     operations,
     pretrain,
     serve,
-    signing,
 )
 
 app = typer.Typer(
@@ -45,8 +43,8 @@ for command in (
 app.add_typer(accounts.keys, name="keys")
 app.add_typer(accounts.accounts, name="accounts")
 app.add_typer(encoders.encoders, name="encoders")
-app.add_typer(signing.signing, name="signing")
-app.add_typer(blobs.blobs, name="blobs")
+app.add_typer(operations.signing, name="signing")
+app.add_typer(operations.blobs, name="blobs")
 app.add_typer(audit.audit, name="audit")
 
 

@@ -4,17 +4,20 @@ import ctypes
 import platform
 import signal
 import socket
+import struct
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from api.app import create_app, server_threads
 from api.problems import MEDIA_TYPE, problem_text
 from api.uploads import NO_ROOM
 from service.settings import Settings
-from service.stalls import drop_stalled, impatient_worker
 
 _M_ARENA_MAX = -8
+STALL_SECONDS = 120
+LINGER_SECONDS = 0.25  # for the rest of a body that has been answered already
 
 
 def share_one_heap() -> None:
@@ -130,3 +133,33 @@ def _write_problem(client: socket.socket, status: int, reason: str, message: str
     body = problem_text(status, code or "malformed_request", message or reason).encode()
     head = f"HTTP/1.1 {status} {reason}\r\nConnection: close\r\nContent-Type: {MEDIA_TYPE}\r\n"
     write_nonblock(client, f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+
+
+def drop_stalled(listener: socket.socket, seconds: float = STALL_SECONDS) -> socket.socket:
+    """End a read or a write that makes no progress. Accepted sockets inherit both options."""
+    timeval = struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000))
+    return listener
+
+
+def impatient_worker() -> type:
+    """gunicorn's worker with threads. As it comes, each silent client whose request was refused
+    holds a thread for 5 s, and then for 2 s the one loop that accepts every connection.
+    """
+    from gunicorn import util
+    from gunicorn.workers import gthread
+
+    gthread.DEFAULT_WORKER_DATA_TIMEOUT = LINGER_SECONDS
+
+    class Worker(gthread.ThreadWorker):
+        def handle(self, connection: Any) -> Any:
+            if not (kept := super().handle(connection)):
+                with suppress(OSError):
+                    util.close_graceful(connection.sock.dup(), LINGER_SECONDS)
+                    connection.sock.shutdown(
+                        socket.SHUT_RD
+                    )  # so that the loop has nothing to wait for
+            return kept
+
+    return Worker

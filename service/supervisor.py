@@ -1,4 +1,4 @@
-"""Running the service's parts as child processes, and restarting any that dies."""
+"""Running the service, or its parts, as child processes, and restarting any that dies."""
 
 import os
 import signal
@@ -6,7 +6,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -18,6 +21,8 @@ QUICK_DEATH_SECONDS, QUICK_DEATHS = 20, 3
 POLL_SECONDS = 0.2
 
 log = structlog.get_logger()
+READY = "REaaS is ready at "
+STOP_SECONDS = 15
 
 
 def launch(
@@ -87,3 +92,41 @@ def supervise(
             time.sleep(POLL_SECONDS)
     finally:
         stop(processes, shutdown_seconds + 3)
+
+
+@dataclass(frozen=True)
+class RunningService:
+    url: str
+    key: str
+    log: Path
+
+
+@contextmanager
+def embedded_service(home: Path, account: str = "demo") -> Iterator[RunningService]:
+    """Run `reaas-server up` on a free port, with its data and its log in `home`."""
+    from db.customers import accounts
+    from service.settings import Settings, open_database
+
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings = Settings(home=home, database_url="", broker_url="", blob_url="")
+    database = open_database(settings)
+    with database.writing() as connection:
+        _, key = accounts.create_key(connection, account)
+    database.close()
+    log = settings.home / "service.log"
+    with log.open("w") as file:
+        environment = {**os.environ, **settings.as_environment()}
+        process = launch(
+            ["up", "--port", "0"], environment, stdout=subprocess.PIPE, stderr=file, text=True
+        )
+    assert process.stdout is not None
+    try:
+        announcements = (line for line in process.stdout if line.startswith(READY))
+        url = next((line.removeprefix(READY).split()[0] for line in announcements), None)
+        if url is None:
+            last_words = log.read_text().strip().rpartition("\n")[2]
+            raise ReaasError(f"the service did not start: {last_words}")
+        yield RunningService(url, key, log)
+    finally:
+        stop([process], STOP_SECONDS)
+        process.stdout.close()

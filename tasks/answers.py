@@ -15,7 +15,7 @@ from kinds.registry import KINDS
 from models.runners import ChunkRequest, run_chunk, runner_of
 from reaas.data import Batch, Limits, RawInput
 from tasks.certificates import add_certificates
-from tasks.lease import LeaseLost
+from tasks.workplace import LeaseLost
 
 
 def answer(

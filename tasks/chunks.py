@@ -6,8 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import partial
 from typing import Any
 
 import structlog
@@ -15,18 +14,15 @@ from celery import Celery, Task, shared_task
 from celery.worker import state
 from celery.worker.request import Request
 
-from db.database import OUTAGES, Database, cause_of, what_is_down
+from db.database import OUTAGES, cause_of, what_is_down
 from db.queue import leases, lifecycle
 from db.rows import ChunkRow
 from db.storage.results import ResultPart
 from kinds.registry import KINDS
-from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from reaas.errors import ReaasError, lacks_memory, machine_fault
 from tasks.answers import answer
-from tasks.config import Config
-from tasks.lease import LeaseLost, Renewer
-from tasks.loaded import LoadedEncoders, LoadedHeads
 from tasks.queue import RUN_CHUNK, wake
+from tasks.workplace import LeaseLost, Workplace, workplace
 
 RETRY_PAUSE = 0.5
 ALARM_AFTER_DEADLINE = 5
@@ -34,33 +30,6 @@ ALARM_AFTER_DEADLINE = 5
 TASK_SECONDS = 0.5
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Workplace:
-    config: Config
-    database: Database
-    missing_methods: tuple[str, ...]
-
-    @cached_property
-    def encoders(self) -> LoadedEncoders:
-        return LoadedEncoders(self.database, self.config.loaded_encoder_bytes)
-
-    @cached_property
-    def renewer(self) -> Renewer:
-        return Renewer(self.database, self.config.lease_seconds)
-
-    @cached_property
-    def heads(self) -> LoadedHeads:
-        return LoadedHeads(self.database, self.config.max_head_bytes)
-
-
-@cache
-def workplace(app: Celery) -> Workplace:
-    """What each process of a worker builds once, from the Celery app's configuration."""
-    config = Config(**app.conf.reaas)
-    missing = sorted(OPTIONAL_METHODS.keys() - installed_optional_methods())
-    return Workplace(config, config.connect(), tuple(missing))
 
 
 class WatchedRequest(Request):

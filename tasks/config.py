@@ -6,8 +6,7 @@ from urllib.parse import parse_qsl, urlencode
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from db.database import CONNECTIONS, Database
-from db.storage.s3.bucket import parse_url
-from db.storage.s3.store import S3Blobs
+from db.storage.bucket import S3Blobs, parse_url
 from reaas import data
 from reaas.schemas import Limits
 

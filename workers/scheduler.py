@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable
 
 import structlog
+from celery import Celery
 
-from db.database import OUTAGES, cause_of, what_is_down
+from db.database import OUTAGES, Database, cause_of, what_is_down
+from db.operations import retention
 from db.queue import leases
-from db.storage.s3.store import S3Blobs
-from db.storage.s3.sweeper import SharedFolder, Sweeper
-from tasks import sweep
+from db.storage.bucket import S3Blobs
+from db.storage.bucket_sweeper import SharedFolder, Sweeper
 from tasks.config import Config
-from tasks.queue import create_celery
+from tasks.queue import QUEUES, create_celery, wake
 from tasks.webhooks import Courier
 
 TICK_SECONDS = 0.5
@@ -39,9 +40,9 @@ class Scheduler:
             signal.signal(stop, lambda *_: self._stopping.set())
         duties = [
             (self._free_leases, TICK_SECONDS),
-            (lambda: sweep.wake_workers(self._database, self._celery), TICK_SECONDS),
+            (lambda: wake_workers(self._database, self._celery), TICK_SECONDS),
             (self._courier.dispatch, TICK_SECONDS),
-            (lambda: sweep.remove_expired(self._database), REMOVAL_SECONDS),
+            (lambda: remove_expired(self._database), REMOVAL_SECONDS),
         ]
         if isinstance(store := self._database.blob_store, S3Blobs):
             sweeper = Sweeper(self._database, store, self._config.blob_grace_seconds)
@@ -75,4 +76,39 @@ class Scheduler:
     def _free_leases(self) -> None:
         # A lease that ran out just after an outage or a restart says nothing about its chunk.
         settled = time.monotonic() - self._healthy_since > 2 * self._config.lease_seconds
-        sweep.free_expired_leases(self._database, leases.LOST if settled else leases.BLAMELESS)
+        free_expired_leases(self._database, leases.LOST if settled else leases.BLAMELESS)
+
+
+def free_expired_leases(database: Database, blame: int) -> None:
+    with database.reading() as connection:
+        expired = leases.expired_chunks(connection)
+    for chunk in expired:
+        with database.writing() as connection:
+            leases.give_back(connection, chunk, blame)
+        log.warning("lease expired", job_id=chunk.job_id, start=chunk.start, worker=chunk.worker)
+
+
+def wake_workers(database: Database, celery: Celery) -> None:
+    with database.reading() as connection:
+        waiting = [queue for queue in QUEUES if leases.has_waiting(connection, queue)]
+    for queue in waiting:
+        _share_processes(database, queue)
+        wake(celery, queue, unless_waiting=1)
+
+
+def _share_processes(database: Database, queue: str) -> None:
+    with database.reading() as connection:
+        chunk = leases.chunk_in_the_way(connection, queue)
+    if chunk:
+        with database.writing() as connection:
+            leases.make_way(connection, chunk)
+        log.info("chunk stopped for another account", job_id=chunk.job_id, start=chunk.start)
+
+
+def remove_expired(database: Database) -> bool:
+    """Take one small step of each kind, and say whether more may be left."""
+    worked = []
+    for remove in retention.REMOVALS:
+        with database.writing() as connection:
+            worked.append(remove(connection))
+    return any(worked)

@@ -17,9 +17,10 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from db.database import OUTAGES
 from db.queue import leases, workers
-from tasks.chunks import give_back_held, workplace
+from tasks.chunks import give_back_held
 from tasks.config import Config
 from tasks.queue import create_celery
+from tasks.workplace import workplace
 from workers.device import fault_of
 from workers.logs import configure_logs
 

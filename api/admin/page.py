@@ -29,7 +29,7 @@ from db.customers.usage import AccountUsage, days_of, this_month, usage_by_accou
 from db.database import now
 from db.errors import not_found
 from db.operations import overview
-from db.operations.admin_log import read_log
+from db.operations.actions import read_log
 from db.queue import workers
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import MAX_QUOTA

@@ -13,7 +13,7 @@ from db.customers import accounts
 from db.customers.usage import AccountUsage, name_order, this_month, usage_by_account
 from db.errors import not_found
 from db.operations import overview
-from db.operations.admin_log import read_log
+from db.operations.actions import read_log
 from db.queue.jobs import describe
 from reaas.schemas import UsageQuery
 from reaas.schemas.admin import (

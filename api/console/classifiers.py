@@ -18,9 +18,8 @@ from api.routing import ById
 from api.submission import submit_job
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid, not_found
-from db.idempotency import Idempotency
 from db.queue import jobs
-from db.rows import JobRow
+from db.rows import Idempotency, JobRow
 from db.storage import blocks, uploads
 from reaas.data import RawInput
 from reaas.data.images import image_shape

@@ -13,7 +13,7 @@ from api.pages import guard
 from api.pages.layout import own_page, show
 from api.problems import invalid_fields
 from api.routing import Parameters
-from db.customers import sessions
+from db.customers import accounts
 from db.customers.accounts import Caller, authenticate
 
 ROWS_A_PAGE = 25
@@ -98,13 +98,13 @@ def sign_in() -> Any:
         g.pop("caller")
         return refusal
     with parts().database.writing() as connection:
-        g.cookie = sessions.begin_session(connection, holder.key_id)
+        g.cookie = accounts.begin_session(connection, holder.key_id)
     return done()
 
 
 def sign_out() -> Any:
     with parts().database.writing() as connection:
-        sessions.end_session(connection, g.cookie)
+        accounts.end_session(connection, g.cookie)
     return done(to=g.area.path)
 
 

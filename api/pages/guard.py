@@ -11,7 +11,7 @@ from flask import Response, g, request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from api.context import parts
-from db.customers import sessions
+from db.customers import accounts
 
 STRANGERS_FORM_BYTES = 4096
 NOTICE_SECONDS = 60
@@ -30,7 +30,7 @@ def identify() -> None:
     """Find the cookie's holder. A stranger gets a cookie too, which the sign-in form is tied to."""
     g.cookie = request.cookies.get(_name()) or secrets.token_urlsafe(32)
     with parts().database.reading() as connection:
-        holder = sessions.session_holder(connection, g.cookie)
+        holder = accounts.session_holder(connection, g.cookie)
     if holder and g.area.admits(holder):
         g.caller = holder
 

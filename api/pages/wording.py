@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from tasks.destinations import parse_url
+from tasks.webhooks import parse_url
 
 
 def number(value: float) -> str:

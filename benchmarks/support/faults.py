@@ -15,8 +15,8 @@ from benchmarks.support.receiver import Receiver
 from benchmarks.support.servers import wait_until
 from benchmarks.support.tenants import Tenant
 from db.database import OUTAGES
-from db.storage.s3.store import BLOBS
-from db.storage.s3.sweeper import Sweeper
+from db.storage.bucket import BLOBS
+from db.storage.bucket_sweeper import Sweeper
 
 ACCOUNTS = ("ada", "bo", "cy")
 SETTINGS = {

@@ -1,20 +1,22 @@
-"""Accounts and their API keys. Only a key's SHA-256 is stored."""
+"""Accounts, their API keys, and sessions of the pages. Only a key's SHA-256 is stored."""
 
 import base64
 import hashlib
 import secrets
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, insert, or_, select, update
+from itsdangerous import Signer
+from sqlalchemy import Connection, and_, bindparam, delete, insert, or_, select, update
 
 from db.database import new_id, now, upsert
 from db.errors import invalid, not_found
 from db.rows import AccountRow, KeyRow
-from db.tables import accounts, chunks, keys
+from db.tables import accounts, admin_sessions, chunks, keys
 
 KEY_BYTES, PREFIX_LENGTH = 24, 12
+SESSION_LIFE = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
@@ -139,3 +141,40 @@ def _update(connection: Connection, name: str, values: dict[str, Any]) -> None:
 def _digest(key: str) -> str:
     # A key has 192 random bits, so a slow hash would add nothing.
     return hashlib.sha256(key.encode()).hexdigest()
+
+
+def begin_session(connection: Connection, key_id: str) -> str:
+    """Return its cookie: a random token, signed with the key's digest.
+
+    Only the token's hash is stored, so reading the database, or a backup, does not give one.
+    """
+    connection.execute(delete(admin_sessions).where(admin_sessions.c.expires_at <= now()))
+    token = secrets.token_urlsafe(32)
+    row = {"digest": _token_digest(token), "key_id": key_id, "expires_at": now() + SESSION_LIFE}
+    connection.execute(insert(admin_sessions), row)
+    key_digest = connection.execute(select(keys.c.digest).filter_by(id=key_id)).scalar_one()
+    return _signer(key_digest).sign(token).decode()
+
+
+def session_holder(connection: Connection, cookie: str) -> Caller | None:
+    """Whose cookie this is, while its key still works."""
+    row = connection.execute(
+        CALLERS.add_columns(keys.c.digest)
+        .join(admin_sessions)
+        .where(admin_sessions.c.digest == _token_digest(cookie))
+        .where(admin_sessions.c.expires_at > now()),
+        {"now": now()},
+    ).first()
+    return Caller(*row[:-1]) if row and _signer(row.digest).validate(cookie) else None
+
+
+def end_session(connection: Connection, cookie: str) -> None:
+    connection.execute(delete(admin_sessions).filter_by(digest=_token_digest(cookie)))
+
+
+def _token_digest(cookie: str) -> str:
+    return _digest(cookie.partition(".")[0])
+
+
+def _signer(key_digest: str) -> Signer:
+    return Signer(key_digest, salt="admin session", digest_method=hashlib.sha256)

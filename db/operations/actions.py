@@ -3,27 +3,47 @@
 Each change is logged in its own transaction, so the log has all that happened and nothing else.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from typing import Literal
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, insert, select
 
 from db.customers import accounts, quotas
 from db.customers.accounts import Caller
-from db.database import new_id, now
+from db.database import new_id, newest_first, now
 from db.errors import Refusal, invalid, not_found
 from db.operations import overview
-from db.operations.admin_log import LogRow, add_entry
 from db.queue import leases, lifecycle
-from db.rows import AccountRow, KeyRow
+from db.rows import AccountRow, KeyRow, TypedRow
+from db.tables import admin_log
 from reaas.schemas.admin import MAX_KEY_DAYS
 
 Via = Literal["command", "api", "admin", "console"]  # the last two are pages
 CONSOLE_KEYS = 100  # that work at once
 STOPPED = "an admin of the service stopped this job"
 _UNITS = {"queries": "queries", "seconds": "compute seconds"}
+
+
+@dataclass(frozen=True)
+class LogRow(TypedRow):
+    id: str
+    at: datetime
+    via: str
+    by: str | None
+    by_key: str | None
+    action: str
+    account: str
+    target: str | None
+    detail: str
+
+
+def read_log(
+    connection: Connection, limit: int, cursor: str | None = None, account: str | None = None
+) -> tuple[list[LogRow], str | None]:
+    query = select(admin_log).filter_by(account=account) if account else select(admin_log)
+    return newest_first(connection, LogRow, query, cursor, limit)
 
 
 @dataclass
@@ -36,7 +56,8 @@ class Actions:
 
     def ensure_account(self, name: str) -> AccountRow:
         if not (name.isprintable() and accounts.find_account(self.connection, name)):
-            others = {it.name.casefold(): it.name for it in accounts.list_accounts(self.connection)}
+            known = accounts.list_accounts(self.connection)
+            others = {other.name.casefold(): other.name for other in known}
             accounts.ensure_account(self.connection, name)
             self._log("account created", name, None, f"Created the new account {name!r}.")
             for similar in get_close_matches(name.casefold(), others, 1, 0.75):
@@ -70,7 +91,7 @@ class Actions:
         for chunk in leases.leased_chunks(self.connection, account_id=account.id):
             leases.give_back(self.connection, chunk, leases.BLAMELESS)
         count = quotas.read_standing(self.connection, account.id).active_jobs
-        jobs = f"{count:,} job{'s' * (count != 1)}"
+        jobs = "1 job" if count == 1 else f"{count:,} jobs"
         verb, effect = ("suspended", "paused") if suspended else ("resumed", "restarted")
         detail = f"{verb.title()} {name!r}" + (f", and {effect} {jobs}." if count else ".")
         self._log(f"account {verb}", name, None, detail)
@@ -151,7 +172,7 @@ class Actions:
     def _log(self, action: str, account: str, target: str | None, detail: str) -> None:
         by, key = (self.caller.account, self.caller.key_id) if self.caller else (None, None)
         entry = LogRow(new_id("log"), now(), self.via, by, key, action, account, target, detail)
-        add_entry(self.connection, entry)
+        self.connection.execute(insert(admin_log), asdict(entry))
         self.logged.append(entry)
         self.said.append(detail)
 
@@ -171,7 +192,7 @@ def _after(days: float) -> datetime:
 
 
 def _called(key: KeyRow) -> str:
-    return f"the {'admin ' * key.admin}key {key.prefix}… of {key.account!r}"
+    return f"the {'admin key' if key.admin else 'key'} {key.prefix}… of {key.account!r}"
 
 
 def _when(moment: datetime) -> str:

@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 
 from db.catalog.classifiers import remove_classifiers
-from db.customers import holdings
+from db.customers import quotas
 from db.database import now
 from db.storage.blobs import block_key, features_key, store_of
 from db.storage.encoder_files import PIECE_BYTES, StoredFile
@@ -29,7 +29,7 @@ def remove_jobs(connection: Connection) -> bool:
     expired = select(jobs.c.id).where(jobs.c.expires_at <= now()).order_by(jobs.c.expires_at)
     ids = connection.scalars(expired.limit(ROWS_A_STEP).with_for_update(skip_locked=True)).all()
     if ids:
-        holdings.release(connection, jobs.c.stored_bytes, ids)
+        quotas.release_bytes(connection, jobs.c.stored_bytes, ids)
         _remove(connection, ids, jobs.c.id, results.c.job_id, features_key)
     return bool(ids)
 
@@ -43,7 +43,7 @@ def remove_uploads(connection: Connection) -> bool:
     # Look again under the lock: a job may have been accepted just before it was taken.
     close = update(uploads).where(uploads.c.id.in_(locked), unused).values(ready=False)
     ids = connection.scalars(close.returning(uploads.c.id)).all()
-    holdings.release(connection, uploads.c.bytes, ids)
+    quotas.release_bytes(connection, uploads.c.bytes, ids)
     _remove(connection, ids, uploads.c.id, blocks.c.upload_id, block_key)
     return True
 

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, and_, bindparam, exists, select, text, u
 
 from db.customers.accounts import NOT_PAUSED
 from db.database import now
-from db.queue import lifecycle, turns, workers
+from db.queue import fairness, lifecycle, workers
 from db.rows import ChunkRow, JobRow
 from db.storage import uploads
 from db.storage.results import ResultPart
@@ -59,7 +59,7 @@ def _statements(missing: tuple[str, ...]) -> tuple[Any, Any]:
     first = select(chunks.c.id).where(runnable, chunks.c.account_id == bindparam("account"))
     first = first.order_by(chunks.c.bulk, chunks.c.id).limit(1).with_for_update(skip_locked=True)
     lease = update(chunks).where(chunks.c.id == first.correlate(None).scalar_subquery())
-    return turns.accounts_in_turn(runnable), lease.returning(chunks)
+    return fairness.accounts_in_turn(runnable), lease.returning(chunks)
 
 
 def claim_chunk(
@@ -78,7 +78,7 @@ def claim_chunk(
     for account in connection.scalars(in_turn, {"in_queue": queue}).all():
         wanted = {"in_queue": queue, "account": account}
         if chunk := connection.execute(take, wanted | terms).first():
-            turns.take_turn(connection, queue, account, chunk.seconds)
+            fairness.take_turn(connection, queue, account, chunk.seconds)
             job = connection.execute(_JOB, {"in_queue": queue, "job_id": chunk.job_id}).one()
             if job.status == "queued":
                 lifecycle.start_job(connection, job.id)
@@ -90,7 +90,7 @@ def chunk_in_the_way(connection: Connection, queue: str) -> ChunkRow | None:
     """If no process has come free for a while, and an account that holds none is waiting: the
     latest chunk of whoever holds the most. An account's only chunk is never in the way.
     """
-    long_ago, last = now() - PATIENCE, turns.last_turn(connection, queue)
+    long_ago, last = now() - PATIENCE, fairness.last_turn(connection, queue)
     if last is None or last > long_ago:
         return None
     held = leased_chunks(connection, queue=queue)
@@ -109,7 +109,7 @@ def chunk_in_the_way(connection: Connection, queue: str) -> ChunkRow | None:
 def make_way(connection: Connection, chunk: ChunkRow) -> None:
     """Stop a chunk, to run again later. The empty turn gives its process time to notice."""
     give_back(connection, chunk, BLAMELESS)
-    turns.take_turn(connection, chunk.queue, chunk.account_id, 0.0)
+    fairness.take_turn(connection, chunk.queue, chunk.account_id, 0.0)
 
 
 def renew_lease(connection: Connection, chunk: ChunkRow, seconds: float) -> bool:

@@ -14,14 +14,13 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from db.customers import holdings, quotas, usage, webhooks
+from db.customers import quotas, usage, webhooks
 from db.customers.accounts import Caller
-from db.customers.holdings import Holding
+from db.customers.quotas import Holding
 from db.database import now
-from db.queue import charges, end_notices, paces, turns
-from db.queue.admission import NewJob, admit_job
-from db.queue.jobs import OPTIONS_APART, describe, find_repeat, get_job
-from db.queue.withheld_jobs import UNCOLLECTED_LIFE
+from db.queue import billing, end_notices, fairness
+from db.queue.billing import UNCOLLECTED_LIFE
+from db.queue.jobs import OPTIONS_APART, NewJob, admit_job, describe, find_repeat, get_job
 from db.rows import ChunkRow, JobRow
 from db.storage import results
 from db.tables import chunks, job_options, jobs
@@ -54,7 +53,7 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
         return repeat
     job = admit_job(connection, caller, new, limits)
     add_chunks(connection, job, new.queue, new.plan.spans, bulk=len(new.plan.spans) > 1)
-    holdings.add(connection, job.account_id, Holding.of(job))
+    quotas.add_holding(connection, job.account_id, Holding.of(job))
     return job
 
 
@@ -90,7 +89,7 @@ def finish_chunk(
     if job is None:
         return False
     asked = KINDS[job.kind].queries(len(chunk), chunk.arguments)
-    part = charges.settle(connection, job.id, part)
+    part = billing.settle_shared_charges(connection, job.id, part)
     is_answered = list(map(results.is_answered, part.entries))
     # An answer that took fewer queries than were reserved for it says how many.
     taken = (
@@ -120,9 +119,9 @@ def finish_chunk(
         changes["reserved_seconds"] = max(0.0, job.reserved_seconds - chunk.seconds)
         if done:
             usage.record_usage(connection, job, chunk.start, queries, billed, now())
-    turns.correct_turn(connection, chunk.queue, job.account_id, seconds - chunk.seconds)
+    fairness.correct_turn(connection, chunk.queue, job.account_id, seconds - chunk.seconds)
     if done:
-        paces.learn(connection, job, chunk.seconds, seconds)
+        fairness.learn_pace(connection, job, chunk.seconds, seconds)
     if job.done + job.failed + job.skipped + len(part.entries) < job.total:
         _change(connection, job, changes)
     elif changes["failed"] and not changes["done"]:
@@ -158,7 +157,7 @@ def _columns(span: Span) -> dict[str, Any]:
 def _change(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
     changed = replace(job, **changes)
     connection.execute(_CHANGE, {"job_id": job.id, **changes})
-    holdings.add(connection, job.account_id, Holding.of(changed) - Holding.of(job))
+    quotas.add_holding(connection, job.account_id, Holding.of(changed) - Holding.of(job))
     return changed
 
 
@@ -182,7 +181,7 @@ def _end(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow
     if OPTIONS_APART in job.options:
         connection.execute(delete(job_options).filter_by(job_id=job.id))
     if job.kind == "predictions" and job.modality == "text":
-        charges.forget(connection, job.id)
+        billing.forget_shared_charges(connection, job.id)
     ended = _change(connection, job, changes)
     if job.webhook_url:
         webhooks.add_event(connection, job.account_id, job.webhook_url, describe(ended))

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, bindparam, func, insert, select, text, update
 
-from db.customers import holdings, quotas
-from db.database import Database, new_id, newest_first, now
+from db.customers import quotas
+from db.database import Database, new_id, newest_first, now, take_key
 from db.errors import not_found
-from db.idempotency import Idempotency, key_freer
-from db.rows import UploadRow
+from db.rows import Idempotency, UploadRow
 from db.storage.blobs import block_key, store_of
 from db.storage.blocks import Block, narrowed, unpack
 from db.tables import STORING_UPLOAD, blocks, uploads
@@ -23,7 +22,6 @@ ABANDONED_AFTER = timedelta(minutes=10)  # without a new block
 
 _SHOWN = uploads.c["id", "count", "modality", "bytes", "created_at", "expires_at"]
 _ADD_UPLOAD, _ADD_BLOCK = insert(uploads), insert(blocks)
-_free_key = key_freer(uploads)
 _OF_UPLOAD = blocks.c.upload_id == bindparam("upload_id")
 _FIRST = select(func.max(blocks.c.start)).where(_OF_UPLOAD, blocks.c.start <= bindparam("start"))
 _IN_RANGE = (
@@ -57,8 +55,8 @@ def store_upload(
                 grown = uploads.c.bytes + block.stored_bytes
                 connection.execute(this.values(bytes=grown, expires_at=now() + ABANDONED_AFTER))
                 _add_block(connection, upload_id, count, block)
-                holdings.add(
-                    connection, account_id, holdings.Holding(stored_bytes=block.stored_bytes)
+                quotas.add_holding(
+                    connection, account_id, quotas.Holding(stored_bytes=block.stored_bytes)
                 )
             sizes.append(block.sizes.tobytes())
             count += len(block.ids)
@@ -67,7 +65,7 @@ def store_upload(
             if idempotency and (twin := find_repeat(connection, account_id, idempotency)):
                 connection.execute(this.values(expires_at=now()))
                 return twin
-            keyed = _free_key(connection, account_id, idempotency)
+            keyed = take_key(connection, uploads, account_id, idempotency)
             ready = this.values(ready=True, count=count, sizes=b"".join(sizes), **keyed)
             expiry = now() + timedelta(days=limits.retention_days)
             stored = ready.values(expires_at=expiry).returning(*_SHOWN)

@@ -13,7 +13,7 @@ import typer
 
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
-from service.commands.database import transaction
+from service.commands import transaction
 
 if TYPE_CHECKING:
     from db.operations.actions import Actions

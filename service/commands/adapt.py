@@ -9,7 +9,7 @@ from typer import Argument, Option
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
-from service.commands.database import transaction
+from service.commands import transaction
 from service.commands.encoders import Pooling, Size, parse_numbers
 from service.commands.training import check_out, resumable
 

@@ -11,7 +11,7 @@ from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_listing, print_table
 from reaas.errors import ReaasError
 from reaas.progress import Progress
-from service.commands.database import transaction
+from service.commands import transaction
 
 if TYPE_CHECKING:
     from models.image.encoder import ImageEncoder

@@ -29,7 +29,7 @@ def demo(
     from reaas.data import open_dataset
     from reaas.progress import Progress
     from reaas.sdk.client import Client
-    from service.embedded import embedded_service
+    from service.supervisor import embedded_service
 
     if train is None:
         data, radii = _digits(), _DIGIT_RADII

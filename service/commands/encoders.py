@@ -9,7 +9,7 @@ import typer
 
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
-from service.commands.database import transaction
+from service.commands import transaction
 
 if TYPE_CHECKING:
     from db.database import Database

@@ -1,18 +1,26 @@
-"""`backup`, `restore` and `health`."""
+"""Looking after a service: `backup`, `restore`, `health`, `blobs` and `signing`."""
 
 import socket
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reaas.errors import ReaasError
+from service.commands import transaction
 from service.commands.serve import Port
 
 MOST_SCHEDULER_LAG_SECONDS = 30
+if TYPE_CHECKING:
+    from db.database import Database
+    from db.storage.bucket import S3Blobs
+
+blobs = typer.Typer(help="Look after the bucket of REAAS_BLOB_URL.", no_args_is_help=True)
+signing = typer.Typer(help="The keys that sign certificates.", no_args_is_help=True)
 
 
 class Part(StrEnum):
@@ -68,3 +76,71 @@ def health(part: Part, port: Port = 8000) -> None:
 def _report(done: str, counts: dict[str, int]) -> None:
     names = ("accounts", "encoders", "uploads", "jobs")
     print(f"{done}: " + ", ".join(f"{name} {counts[name]:,}" for name in names), file=sys.stderr)
+
+
+@blobs.command()
+def move() -> None:
+    """Move inputs, features and weights from SQL into the bucket. The service may keep running."""
+    from db.storage.bucket import move_blobs
+
+    count = size = 0
+    with _bucket() as (database, store):
+        for moved in move_blobs(database, store):
+            count, size = count + 1, size + moved
+    print(f"Moved: blobs {count:,}, bytes {size:,}", file=sys.stderr)
+
+
+@blobs.command()
+def claim() -> None:
+    """Say that no other copy of this database uses the bucket any more, so deleting may go on."""
+    from db.storage.bucket_sweeper import Sweeper
+    from service.settings import load_settings
+
+    with _bucket() as (database, store):
+        was_shared = Sweeper(database, store, load_settings().blob_grace_seconds).claim()
+    print("Claimed" if was_shared else "No other copy has used the bucket", file=sys.stderr)
+
+
+@contextmanager
+def _bucket() -> Iterator[tuple["Database", "S3Blobs"]]:
+    from db.storage.bucket import S3Blobs
+    from service.settings import open_database
+
+    with closing(open_database()) as database:
+        if not isinstance(database.blob_store, S3Blobs):
+            raise ReaasError("set REAAS_BLOB_URL first, here and on every part of the service")
+        yield database, database.blob_store
+
+
+@signing.command()
+def rotate() -> None:
+    """Sign with a new key from now on. Certificates signed earlier stay valid."""
+    from db.catalog.signing import rotate_key
+    from service.settings import open_database
+
+    with closing(open_database()) as database, database.erasing() as connection:
+        key_id = rotate_key(connection)
+    print(key_id)
+
+
+@signing.command(context_settings={"ignore_unknown_options": True})  # an id may begin with "-"
+def revoke(kid: Annotated[str, typer.Argument(help="An id from `signing list`.")]) -> None:
+    """Withdraw a leaked key, so that every certificate it signed fails against today's keys."""
+    from db.catalog.signing import revoke_key
+    from service.settings import open_database
+
+    with closing(open_database()) as database, database.erasing() as connection:
+        signer = revoke_key(connection, kid)
+    print(f"Revoked {kid}. The key that signs is {signer}. Reviewers must fetch jwks.json again.")
+
+
+@signing.command("list")
+def list_keys() -> None:
+    """List the public keys, the one that signs first."""
+    from db.catalog.signing import public_keys
+    from reaas.cli.tables import print_listing
+
+    with transaction() as connection:
+        keys = public_keys(connection)
+    rows = [(key.id, key.created_at, key.revoked_at, key is keys[0]) for key in keys]
+    print_listing(["id", "created (UTC)", "revoked", "signs"], rows)

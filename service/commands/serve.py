@@ -1,8 +1,11 @@
 """The commands that run the service: `up`, and each of its parts."""
 
+import atexit
 import math
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -31,11 +34,10 @@ class Queue(StrEnum):
 def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Migrate, register the bundled encoders, and run API, workers and scheduler until stopped."""
     from db import schema
-    from service.embedded import READY
     from service.network import answers, listen, url_of
     from service.registration import outdated_encoders, unregistered_bundles
     from service.settings import load_settings
-    from service.supervisor import launch, supervise
+    from service.supervisor import READY, launch, supervise
 
     settings = load_settings()
     with listen(host, port) as listener:
@@ -63,10 +65,9 @@ def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve HTTP: with gunicorn on PostgreSQL, with waitress on SQLite."""
-    from service.counters import share_counters
     from service.network import listen
 
-    share_counters()
+    _share_counters()  # prometheus_client looks for the folder as it is imported
     from service.servers import serve_with_gunicorn, serve_with_waitress, share_one_heap
 
     share_one_heap()
@@ -128,7 +129,7 @@ def migrate(
 
 def _migrate(database: "Database", settings: "Settings") -> None:
     from db import schema
-    from db.storage.s3.store import S3Blobs
+    from db.storage.bucket import S3Blobs
     from service.registration import outdated_encoders, register_bundles
 
     schema.migrate(database)
@@ -179,3 +180,14 @@ def _outlast_outages(action: Callable[[], None], seconds: float) -> None:
             log = structlog.get_logger()
             log.warning(f"waiting for the {what_is_down(error)}", error=cause_of(error))
             time.sleep(1)
+
+
+def _share_counters() -> None:
+    """A folder in which the API's processes add up their counters of requests."""
+    folder = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="reaas-counters-")
+    owner = os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # gunicorn's forks run this too
+            shutil.rmtree(folder, ignore_errors=True)

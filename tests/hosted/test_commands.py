@@ -12,7 +12,7 @@ from db.catalog.signing import revoke_key
 from reaas import cli, verify_certificate
 from reaas.errors import USELESS_RADII, ReaasError
 from reaas.report.radius_text import floored
-from service.commands import signing
+from service.commands import operations
 from tests.client.files import write_npz
 from tests.hosted.conftest import embedded_only
 from tests.hosted.heads import head_file, host, predict, sdk_of
@@ -150,8 +150,8 @@ def test_a_small_call_still_warns_of_useless_radii(service, client):
 def test_rotate_prints_the_key_that_now_signs(service, client, monkeypatch):
     monkeypatch.setattr("service.settings.load_settings", lambda: service.stack.settings)
     [old] = client.signing_keys()["keys"]
-    new = run("rotate", app=signing.signing).stdout.strip()
-    rows = [line.split() for line in run("list", app=signing.signing).stdout.splitlines()[1:]]
+    new = run("rotate", app=operations.signing).stdout.strip()
+    rows = [line.split() for line in run("list", app=operations.signing).stdout.splitlines()[1:]]
     assert [(row[0], row[-1]) for row in rows] == [(new, "yes"), (old["kid"], "-")]
 
 

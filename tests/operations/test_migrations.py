@@ -17,8 +17,7 @@ from db.catalog import encoders, signing
 from db.catalog.classifiers import read_noise_secret
 from db.customers import accounts
 from db.database import Database, now
-from db.operations.actions import Actions
-from db.operations.admin_log import read_log
+from db.operations.actions import Actions, read_log
 from reaas.errors import ReaasError
 
 NEXT = """

@@ -17,10 +17,11 @@ from api.app import create_app
 from db.catalog import encoders
 from db.database import now
 from db.queue import leases
-from tasks import sweep
-from tasks.chunks import Workplace, run_claim
+from tasks.chunks import run_claim
 from tasks.queue import QUEUES
+from tasks.workplace import Workplace
 from tests.support.tiny import npz_bytes, png_input, random_images
+from workers import scheduler
 
 POLL_SECONDS = 0.01
 
@@ -61,7 +62,7 @@ class SteppedService:
         """Answer at `stack.url`, and run chunks as they come, on threads of this process."""
         server = make_server("127.0.0.1", self.stack.port, self.app, threaded=True)
         stopping = threading.Event()
-        sweep.free_expired_leases(self.database, leases.BLAMELESS)
+        scheduler.free_expired_leases(self.database, leases.BLAMELESS)
 
         def keep_working():
             while not stopping.wait(POLL_SECONDS):
@@ -79,7 +80,7 @@ class SteppedService:
                 worker.result()
 
     def sweep(self):
-        while sweep.remove_expired(self.database):
+        while scheduler.remove_expired(self.database):
             pass
 
     def change(self, function, *arguments, **options):

@@ -10,8 +10,8 @@ from db import tables
 from db.errors import BlobOutage
 from db.operations import backup
 from db.queue import lifecycle
-from db.storage.s3 import bucket
-from db.storage.s3.store import move_blobs
+from db.storage import bucket
+from db.storage.bucket import move_blobs
 from service.settings import Settings
 from tasks.queue import RUN_CHUNK
 from tests.service.stepped import (

@@ -11,14 +11,14 @@ import psutil
 import pytest
 
 from db.catalog import encoders
-from db.operations.admin_log import read_log
+from db.operations.actions import read_log
 from models.bundled import bundled_encoders
 from service import cli
-from service.commands.database import transaction
-from service.embedded import embedded_service
+from service.commands import transaction
 from service.network import answers
 from service.registration import register_bundles
 from service.settings import load_settings
+from service.supervisor import embedded_service
 from tests.service.stepped import inputs, submit
 from tests.support.servers import free_port, wait_until
 from tests.support.tiny import save_tiny_encoder

@@ -15,7 +15,7 @@ from kinds.facts import EncoderFacts
 from kinds.registry import KINDS
 from models import files
 from reaas.schemas import JOB_KINDS, Encoder
-from tasks.loaded import LoadedEncoders
+from tasks.workplace import LoadedEncoders
 from tests.service.stepped import inputs, job, refusal, submit
 from tests.support.tiny import save_tiny_encoder
 

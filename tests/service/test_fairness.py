@@ -11,15 +11,15 @@ import pytest
 from sqlalchemy import update
 
 from db import tables
-from db.queue import leases, lifecycle, paces
+from db.queue import leases, lifecycle
 from db.storage import uploads
 from db.storage.blobs import SqlBlobs
 from db.storage.results import ResultPart
 from models.image import runners
-from tasks import sweep
 from tasks.queue import QUICK, SEARCH
 from tests.service.stepped import inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import DIMENSION, npz_bytes, png_input, random_images
+from workers import scheduler
 
 embedded_only = pytest.mark.parametrize("servers", ["embedded"], indirect=True)
 TOTALS = """
@@ -80,7 +80,7 @@ def test_a_process_is_taken_back_for_an_account_that_has_none(service, monkeypat
     alice, bob = service.http("alice"), service.http("bob")
 
     def held():
-        sweep.wake_workers(service.database, service.parts.celery)
+        scheduler.wake_workers(service.database, service.parts.celery)
         return [chunk.start for chunk in service.change(leases.leased_chunks)]
 
     hers = search(alice, 3, 600)
@@ -120,7 +120,7 @@ def test_estimates_learn_from_an_accounts_own_work(service, alice, monkeypatch):
     pace = (1 + 1.9 * 20) / (1 + 1.9 * before)
     assert estimate(alice, "f2iperturb", **body) == pytest.approx(pace * before)
     assert estimate(bob, "f2iperturb", **body) == pytest.approx(before)
-    monkeypatch.setattr(paces, "FORGOTTEN_AFTER", timedelta(0))
+    monkeypatch.setattr(fairness, "FORGOTTEN_AFTER", timedelta(0))
     assert estimate(alice, "f2iperturb", **body) == pytest.approx(before)
 
 

@@ -16,8 +16,8 @@ from db.queue import leases
 from models.encoder import EncoderError
 from models.runners import run_chunk
 from service.settings import Settings
-from tasks.chunks import workplace
 from tasks.queue import RUN_CHUNK, broker_is_up, create_celery
+from tasks.workplace import workplace
 from tests.service.stepped import inputs, job, refusal, submit
 from tests.support.servers import Redis, free_port
 

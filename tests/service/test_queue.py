@@ -12,12 +12,12 @@ from db import tables
 from db.queue import leases, workers
 from db.storage import uploads
 from kinds import planning
-from tasks import sweep
-from tasks.lease import LeaseLost, Renewer
 from tasks.queue import MAX_MESSAGES, QUICK, SEARCH, wake
+from tasks.workplace import LeaseLost, Renewer
 from tests.service.stepped import inputs, job, quota, refusal, results, submit, upload
 from tests.support.servers import free_port, wait_until
 from tests.support.tiny import random_images
+from workers import scheduler
 
 
 @pytest.fixture
@@ -34,10 +34,10 @@ def messages(service):
 def test_a_chunk_that_runs_twice_counts_once(service, alice):
     job_id = submit(alice, inputs=inputs(3))
     stale = service.claim()
-    sweep.free_expired_leases(service.database, leases.LOST)
+    scheduler.free_expired_leases(service.database, leases.LOST)
     assert service.claim() is None
     service.backdate(tables.chunks.c.lease_expires_at)
-    sweep.free_expired_leases(service.database, leases.LOST)
+    scheduler.free_expired_leases(service.database, leases.LOST)
     fresh = service.claim()
     service.run(stale)
     assert job(alice, job_id)["counts"]["done"] == 0
@@ -175,7 +175,7 @@ def test_a_runner_can_fetch_any_inputs_of_its_upload(service, alice, monkeypatch
 
 
 def test_messages_are_capped_and_the_scheduler_replaces_lost_ones(service, alice):
-    sweep.wake_workers(service.database, service.parts.celery)
+    scheduler.wake_workers(service.database, service.parts.celery)
     assert messages(service) == 0
     submit(alice, inputs=inputs(1))
     for _ in range(MAX_MESSAGES + 5):
@@ -184,7 +184,7 @@ def test_messages_are_capped_and_the_scheduler_replaces_lost_ones(service, alice
     with service.parts.celery.connection_for_write() as connection:
         connection.default_channel.queue_purge(QUICK)
     for _ in range(2):
-        sweep.wake_workers(service.database, service.parts.celery)
+        scheduler.wake_workers(service.database, service.parts.celery)
     assert messages(service) == 1
 
 

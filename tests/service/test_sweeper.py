@@ -12,8 +12,8 @@ from botocore.awsrequest import AWSResponse
 from db import tables
 from db.errors import BlobOutage
 from db.operations import backup
-from db.storage.s3 import bucket
-from db.storage.s3.sweeper import SharedFolder, Sweeper
+from db.storage import bucket
+from db.storage.bucket_sweeper import SharedFolder, Sweeper
 from service.commands.serve import _migrate
 from tests.service.stepped import SteppedService, inputs, results, submit
 from tests.support.s3 import BUCKET
@@ -164,7 +164,7 @@ def test_deleting_needs_no_checksum_and_a_refused_object_holds_up_no_other(
             return "Content-MD5" not in request.headers
         return request.method == "DELETE" and any(name in request.url for name in locked)
 
-    monkeypatch.setattr("db.storage.s3.sweeper.NAMES_A_PAGE", 2)
+    monkeypatch.setattr("db.storage.bucket_sweeper.NAMES_A_PAGE", 2)
     service, locked = make_service(blob_url=s3.new_url()), ["held"]
     sent = refuse(service, is_refused)
     for key in ("held/0", "held/1", "other/0"):

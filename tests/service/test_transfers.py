@@ -16,7 +16,7 @@ from db.errors import Refusal
 from db.queue import lifecycle
 from db.storage.results import ResultPart
 from reaas.data import Limits, parse_input
-from service.stalls import drop_stalled
+from service.servers import drop_stalled
 from tests.service.stepped import inputs, refusal, submit, upload
 from tests.support.tiny import npz_bytes, random_images
 

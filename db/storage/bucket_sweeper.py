@@ -14,8 +14,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from db.database import Database, new_id, now, upsert
 from db.errors import BlobOutage
-from db.storage.s3.bucket import NAMES_A_PAGE
-from db.storage.s3.store import BLOBS, S3Blobs
+from db.storage.bucket import BLOBS, NAMES_A_PAGE, S3Blobs
 from db.tables import objects
 from reaas.errors import ReaasError
 
@@ -89,7 +88,8 @@ class Sweeper:
             return False
         names = next(self._pages(BLOBS, self._searched_up_to), [])
         with self._database.writing() as connection:
-            if rows := [{"name": it, "released_at": now()} for it in _unknown(connection, names)]:
+            orphans = _unknown(connection, names)
+            if rows := [{"name": name, "released_at": now()} for name in orphans]:
                 add = upsert(connection.dialect.name, objects).on_conflict_do_nothing()
                 connection.execute(add, rows)
         self._searched_up_to = names[-1] if names else ""
