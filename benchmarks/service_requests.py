@@ -1,4 +1,4 @@
-"""One-image requests per CPU-second on Redis and PostgreSQL, against the released commit.
+"""One-image requests per CPU-second on Redis and PostgreSQL, against the last release.
 
 python -m benchmarks.service_requests
 
@@ -26,7 +26,7 @@ from benchmarks.support.stack import Stack
 from benchmarks.support.tiny import png_input, random_images
 
 CLIENTS, ROUNDS, REQUESTS = (1, 16), 2, 128
-IDLE_SECONDS = 10
+IDLE_SECONDS, BASELINE = 10, "ef1a60e"
 BODY = json.dumps({"inputs": [png_input(random_images(1, side=32)[0])]}).encode()
 
 
@@ -63,22 +63,23 @@ def cost(stack, key, clients, requests, idle):
         left = "SELECT 1 FROM uploads LIMIT 1"
         wait_until(lambda: not database.execute(left).fetchall(), "the sweep", pause=0.25)
     seconds = time.monotonic() - started
-    return cpu_seconds(stack) - before - Counter({it: idle[it] * seconds for it in idle})
+    return cpu_seconds(stack) - before - Counter({part: idle[part] * seconds for part in idle})
 
 
 def idle_rates(stack):
     before = cpu_seconds(stack)
     time.sleep(IDLE_SECONDS)
-    return Counter({part: it / IDLE_SECONDS for part, it in (cpu_seconds(stack) - before).items()})
+    used = cpu_seconds(stack) - before
+    return Counter({part: seconds / IDLE_SECONDS for part, seconds in used.items()})
 
 
 def main():
     with ExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
         (code := folder / "code").mkdir()
-        assert released.export(code), f"this checkout lacks the commit {released.COMMIT}"
+        assert released.export(code, BASELINE), f"this checkout lacks the commit {BASELINE}"
         versions = {
-            released.COMMIT: exits.enter_context(serving(folder / "old", code)),
+            BASELINE: exits.enter_context(serving(folder / "old", code)),
             "today": exits.enter_context(serving(folder / "new")),
         }
         for version in versions.values():
@@ -91,8 +92,8 @@ def main():
                     spent[name] += cost(*version, clients, REQUESTS, idle[name])
             print(f"{clients} at a time:")
             for name, parts in spent.items():
-                ms = Counter({part: 1000 * it / ROUNDS / REQUESTS for part, it in parts.items()})
-                listed = ", ".join(f"{part} {it:.1f}" for part, it in ms.items())
+                ms = Counter({part: 1000 * parts[part] / ROUNDS / REQUESTS for part in parts})
+                listed = ", ".join(f"{part} {ms[part]:.1f}" for part in ms)
                 print(f"  {name}: {ms.total():.1f} ms ({listed}), {1000 / ms.total():.0f} a second")
             old, new = (parts.total() for parts in spent.values())
             print(f"  {old / new:.2f} times the requests")

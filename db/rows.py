@@ -20,7 +20,7 @@ class TypedRow:
     @classmethod
     def of(cls, row: Row, **parsed: Any) -> Self:
         found = row._asdict() | parsed
-        return cls(**{it.name: found[it.name] for it in _fields(cls)})
+        return cls(**{field.name: found[field.name] for field in _fields(cls)})
 
 
 @dataclass(frozen=True)

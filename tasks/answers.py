@@ -1,6 +1,10 @@
 """From a leased chunk to its results: reading the inputs and calling the runner."""
 
-from collections.abc import Callable, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,26 +12,22 @@ import numpy as np
 from db.catalog.classifiers import read_noise_secret
 from db.database import Database
 from db.queue import jobs
-from db.queue.leases import Claim
+from db.queue.leases import Claim, mark_loading
+from db.rows import ChunkRow
 from db.storage import uploads
-from db.storage.results import ResultPart, is_answered
+from db.storage.results import ResultPart, is_answered, queries_taken
 from kinds.registry import KINDS
 from models.runners import ChunkRequest, run_chunk, runner_of
-from reaas.data import Batch, Limits, RawInput
+from reaas.data import Batch, RawInput
 from tasks.certificates import add_certificates
-from tasks.workplace import LeaseLost
+from tasks.workplace import LeaseLost, Workplace
 
 
 def answer(
-    database: Database,
-    claim: Claim,
-    load: Callable[[str], Any],
-    load_head: Callable[[str], Any],
-    limits: Limits,
-    checkpoint: Callable[[], None],
-    clock: Callable[[], float],
+    place: Workplace, claim: Claim, device: str, checkpoint: Callable[[], None]
 ) -> tuple[ResultPart, float]:
-    """The chunk's results, and the seconds that its runner took by this clock."""
+    """The chunk's results, and the seconds to bill for them."""
+    database = place.database
     job, span, kind = claim.job, claim.chunk, KINDS[claim.job.kind]
     upload_id = job.upload_id or ""  # none, if the job was cancelled just now
     with database.reading() as connection:
@@ -48,30 +48,36 @@ def answer(
             raise LeaseLost
         return found
 
-    encoder = load(job.encoder_digest)
+    encoder = place.encoders.get(job.encoder_digest, device, partial(_loading, database, span))
     request = ChunkRequest(
         inputs=inputs if len(wanted) == len(ids) else _select(inputs, wanted),
         indices=[span.start + position for position in wanted],
         options=options | {"count": job.total},
         arguments=[span.arguments[position] for position in wanted] if span.arguments else (),
-        limits=limits,
+        limits=place.config.reader_limits,
         checkpoint=checkpoint,
         fetch=fetch,
-        head=job.classifier_id and load_head(job.classifier_id),
+        head=job.classifier_id and place.heads.get(job.classifier_id),
         secret=secret,
     )
     runner_of(job.kind, job.modality)  # its first import is not the job's work
-    started = clock()
+    # CPU time is the work done, however busy the machine. A GPU's work shows only on the wall.
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    modules, started = len(sys.modules), clock()
     result = run_chunk(job.kind, encoder, request)
     seconds = clock() - started
     for position, error, values in zip(wanted, result.errors, result.values, strict=True):
         entries[position] |= values if error is None else {"error": error}
+    is_first = place.encoders.note_use(
+        job.encoder_digest, (job.kind, job.method, job.classifier_id)
+    )
+    if is_first or len(sys.modules) > modules:
+        seconds = min(seconds, _quoted_seconds(claim, entries))
     if kind.signs(job.options):
         add_certificates(database, claim, encoder, request, inputs, entries)
     if result.features is None:
-        return ResultPart(
-            span.start, entries, tally=kind.tally(filter(is_answered, entries))
-        ), seconds
+        tally = kind.tally(filter(is_answered, entries))
+        return ResultPart(span.start, entries, tally=tally), seconds
     if kind.rows:
         if len(result.features) != sum(map(kind.rows.count_of, entries)):
             raise RuntimeError("the runner's rows do not match its counts")
@@ -80,6 +86,23 @@ def answer(
     features[wanted] = result.features
     features[["error" in entry for entry in entries]] = np.nan
     return ResultPart(span.start, entries, features), seconds
+
+
+@contextmanager
+def _loading(database: Database, chunk: ChunkRow) -> Iterator[None]:
+    """The mark stays if loading fails, for whoever gives the chunk back."""
+    with database.writing() as connection:
+        mark_loading(connection, chunk, True)
+    yield
+    with database.writing() as connection:
+        mark_loading(connection, chunk, False)
+
+
+def _quoted_seconds(claim: Claim, entries: list[dict[str, Any]]) -> float:
+    """The estimate for the queries that were used. It is the most that a cold chunk is billed,
+    whose clock also counted imports and whatever is built on first use."""
+    asked = KINDS[claim.job.kind].queries(len(claim.chunk), claim.chunk.arguments)
+    return claim.chunk.seconds * sum(queries_taken(entries, asked)) / max(1, sum(asked))
 
 
 def _sift(

@@ -2,11 +2,8 @@
 
 import itertools
 import signal
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import structlog
@@ -16,9 +13,6 @@ from celery.worker.request import Request
 
 from db.database import OUTAGES, cause_of, what_is_down
 from db.queue import leases, lifecycle
-from db.rows import ChunkRow
-from db.storage.results import ResultPart
-from kinds.registry import KINDS
 from reaas.errors import ReaasError, lacks_memory, machine_fault
 from tasks.answers import answer
 from tasks.queue import RUN_CHUNK, wake
@@ -96,23 +90,11 @@ def run_next_chunk(task: Task, queue: str) -> None:
 
 
 def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:
-    chunk, job, config = claim.chunk, claim.job, place.config
-    use, modules = (job.kind, job.method, job.classifier_id), len(sys.modules)
-    load = partial(place.encoders.get, device=device, loading=partial(_loading, place, chunk))
+    chunk = claim.chunk
     about = log.bind(job_id=chunk.job_id, start=chunk.start, stop=chunk.stop)
-    # CPU time is the work done, however busy the machine. A GPU's work shows only on the wall.
-    clock = time.process_time if device == "cpu" else time.perf_counter
     with place.renewer.keeping(chunk) as checkpoint:
         try:
-            part, seconds = answer(
-                place.database,
-                claim,
-                load,
-                place.heads.get,
-                config.reader_limits,
-                checkpoint,
-                clock,
-            )
+            part, seconds = answer(place, claim, device, checkpoint)
         except LeaseLost:
             about.info("chunk abandoned")
         except Exception as error:
@@ -124,29 +106,9 @@ def run_claim(place: Workplace, claim: leases.Claim, device: str) -> None:
             about.error("chunk failed", error=str(error))  # another try would meet it again
             _persist(place, leases.fail_chunk, chunk, str(error))
         else:
-            is_first = seconds > 0 and place.encoders.note_use(job.encoder_digest, use)
-            if is_first or len(sys.modules) > modules:
-                seconds = min(seconds, _quoted_seconds(claim, part))
             _ = part.text  # before the transaction: counterexamples take seconds to write out
             counted = _persist(place, lifecycle.finish_chunk, chunk, part, seconds)
             about.info("chunk finished", seconds=round(seconds, 4), counted=counted)
-
-
-@contextmanager
-def _loading(place: Workplace, chunk: ChunkRow) -> Iterator[None]:
-    """The mark stays if loading fails, for whoever gives the chunk back."""
-    _persist(place, leases.mark_loading, chunk, True)
-    yield
-    _persist(place, leases.mark_loading, chunk, False)
-
-
-def _quoted_seconds(claim: leases.Claim, part: ResultPart) -> float:
-    """The estimate for the queries that were used. It is the most that a cold chunk is billed,
-    whose clock also counted imports and the building of whatever is built on first use."""
-    chunk = claim.chunk
-    asked = KINDS[claim.job.kind].queries(len(chunk), chunk.arguments)
-    used = (entry.get("queries", most) for entry, most in zip(part.entries, asked, strict=True))
-    return chunk.seconds * min(1.0, sum(used) / sum(asked))
 
 
 def _persist(place: Workplace, change: Callable[..., Any], *arguments: Any) -> Any:

@@ -86,7 +86,9 @@ class Courier:
         self.stopping = threading.Event()
 
     def dispatch(self) -> None:
-        self._threads = {t: account for t, account in self._threads.items() if t.is_alive()}
+        self._threads = {
+            thread: account for thread, account in self._threads.items() if thread.is_alive()
+        }
         with self._database.reading() as connection:
             due = webhooks.accounts_with_due_events(connection)
         for account in due:

@@ -5,8 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import structlog
@@ -21,9 +20,9 @@ from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from tasks.config import Config
 
 LONGEST_PAUSE = 2.0  # between renewals, and so before a cancel is noticed
+_LEAST_HEAD_BYTES = 100_000  # what a head is counted as, so that tiny ones cannot pile up
 
 log = structlog.get_logger()
-_LEAST_HEAD_BYTES = 100_000  # what a head is counted as, so that tiny ones cannot pile up
 
 
 class LeaseLost(BaseException):
@@ -123,13 +122,12 @@ class LoadedHeads:
         self._loaded: dict[str, tuple[int, Any]] = {}  # bytes and head, in order of last use
 
     def get(self, classifier_id: str) -> Any:
-        found = self._loaded.pop(classifier_id, None) or self._load(classifier_id)
-        while (
-            self._loaded and found[0] + sum(n for n, _ in self._loaded.values()) > self._most_bytes
-        ):
+        size, head = self._loaded.pop(classifier_id, None) or self._load(classifier_id)
+        room = self._most_bytes - size
+        while self._loaded and sum(held for held, _ in self._loaded.values()) > room:
             del self._loaded[next(iter(self._loaded))]
-        self._loaded[classifier_id] = found
-        return found[1]
+        self._loaded[classifier_id] = size, head
+        return head
 
     def _load(self, classifier_id: str) -> tuple[int, Any]:
         from models.hosting import load_hosted_head
@@ -142,23 +140,12 @@ class LoadedHeads:
         return max(len(content), _LEAST_HEAD_BYTES), load_hosted_head(content)
 
 
-@dataclass(frozen=True)
 class Workplace:
-    config: Config
-    database: Database
-    missing_methods: tuple[str, ...]
-
-    @cached_property
-    def encoders(self) -> LoadedEncoders:
-        return LoadedEncoders(self.database, self.config.loaded_encoder_bytes)
-
-    @cached_property
-    def renewer(self) -> Renewer:
-        return Renewer(self.database, self.config.lease_seconds)
-
-    @cached_property
-    def heads(self) -> LoadedHeads:
-        return LoadedHeads(self.database, self.config.max_head_bytes)
+    def __init__(self, config: Config, database: Database, missing: tuple[str, ...]) -> None:
+        self.config, self.database, self.missing_methods = config, database, missing
+        self.encoders = LoadedEncoders(database, config.loaded_encoder_bytes)
+        self.heads = LoadedHeads(database, config.max_head_bytes)
+        self.renewer = Renewer(database, config.lease_seconds)
 
 
 @cache

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import (
@@ -102,7 +103,7 @@ def list_classifiers(connection: Connection, account_id: int) -> list[Classifier
     versions = _versions(connection, account_id)
     current = classifiers.c.id.in_([ids[0][0] for ids in versions.values()])
     rows = connection.execute(_OWN.where(current), {"account_id": account_id})
-    return sorted((_described(_typed(row), versions) for row in rows), key=lambda it: it.name)
+    return sorted((_described(_typed(row), versions) for row in rows), key=attrgetter("name"))
 
 
 def describe(connection: Connection, account_id: int, classifier: ClassifierRow) -> Classifier:

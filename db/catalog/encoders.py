@@ -67,7 +67,8 @@ def resolve_encoder(
 def describe(encoder: EncoderRow, missing: Collection[str] = ()) -> Encoder:
     """`missing` are the methods that no worker has."""
     facts = encoder.facts
-    costs = {key: it for key, it in facts.offers.items() if key.partition("/")[2] not in missing}
+    offers = facts.offers.items()
+    costs = {work: seconds for work, seconds in offers if work.partition("/")[2] not in missing}
     return Encoder(
         **vars(facts) | {"methods": [name for name in facts.methods if name not in missing]},
         name=encoder.name,

@@ -91,10 +91,7 @@ def finish_chunk(
     asked = KINDS[job.kind].queries(len(chunk), chunk.arguments)
     part = billing.settle_shared_charges(connection, job.id, part)
     is_answered = list(map(results.is_answered, part.entries))
-    # An answer that took fewer queries than were reserved for it says how many.
-    taken = (
-        min(it.get("queries", most), most) for it, most in zip(part.entries, asked, strict=True)
-    )
+    taken = results.queries_taken(part.entries, asked)
     done, queries = sum(is_answered), sum(compress(taken, is_answered))
     failed = sum("error" in entry for entry in part.entries)
     skipped = len(part.entries) - done - failed

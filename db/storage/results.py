@@ -55,6 +55,12 @@ def is_answered(entry: dict[str, Any]) -> bool:
     return "error" not in entry and "skipped" not in entry
 
 
+def queries_taken(entries: Sequence[dict[str, Any]], reserved: Sequence[int]) -> Iterator[int]:
+    """An answer that took fewer queries than were reserved for it says how many."""
+    for entry, most in zip(entries, reserved, strict=True):
+        yield min(entry.get("queries", most), most)
+
+
 def finished_ranges(
     connection: Connection, job_id: str, after: int = 0, most: int = 2**31 - 1
 ) -> Sequence[PartExtent]:

@@ -49,8 +49,8 @@ def adapt(
         [
             [
                 f"{gain.sigma:.2g}",
-                *(f"{it.similarity:.3f}" for it in (gain.before, gain.after)),
-                *(f"{it.recognised:.0%}" for it in (gain.before, gain.after)),
+                *(f"{score.similarity:.3f}" for score in (gain.before, gain.after)),
+                *(f"{score.recognised:.0%}" for score in (gain.before, gain.after)),
             ]
             for gain in adapted.gains
         ],

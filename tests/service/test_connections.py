@@ -54,7 +54,7 @@ def test_the_urls_own_schema_and_time_zone_are_kept(real_servers, postgres, tiny
         assert service.rows("SELECT schemaname FROM pg_tables WHERE tablename = 'jobs'") == [
             ("mine",)
         ]
-        with service.database.writing() as connection:
+        with service.parts.database.writing() as connection:
             assert connection.scalar(LIMIT) == "30s"
             assert connection.scalar(PREPARED) > 0  # as there is no pooler
 

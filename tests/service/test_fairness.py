@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import update
 
 from db import tables
-from db.queue import leases, lifecycle
+from db.queue import fairness, leases, lifecycle
 from db.storage import uploads
 from db.storage.blobs import SqlBlobs
 from db.storage.results import ResultPart
