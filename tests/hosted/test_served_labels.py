@@ -14,14 +14,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from reaas.certification.heads import Head
-from reaas.certification.heads.head import WordOffsets
 from sqlalchemy import update
 
 import reaas
 from db.tables import noise_secret
 from models import ImageEncoder, save_encoder
 from reaas.bounds import Flatten, Graph, Linear, ReLU
+from reaas.certification.head import Head
+from reaas.certification.methods.edits.votes import word_offsets
 from reaas.words.tokeniser import TOKENISER_VERSION
 from tests.hosted.heads import CLASSES, random_head, sdk_of
 from tests.service.stepped import SteppedService
@@ -136,7 +136,7 @@ CASES = {
             3,
             "edits",
             settings={"tokeniser": TOKENISER_VERSION},
-            word_offsets=WordOffsets(STRONG_WORDS, 40 * torch.eye(3) - 20),
+            tensors=word_offsets(STRONG_WORDS, 40 * torch.eye(3) - 20),
         ),
         texts_of_strong_words(40),
         with_edits,

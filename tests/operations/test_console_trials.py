@@ -5,11 +5,11 @@ import base64
 import numpy as np
 import pytest
 import torch
-from reaas.certification.heads.head import WordOffsets
 
 from api.console import radius
 from db.catalog import encoders
 from models.files import save_encoder
+from reaas.certification.methods.edits.votes import word_offsets
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import inputs, submit, upload
@@ -95,8 +95,8 @@ def test_a_change_is_shown_in_the_words_of_the_head(
 ):
     save_encoder(random_encoder("pooled"), tmp_path / "words")
     service.stack.add_encoder("words", tmp_path / "words")
-    offsets = WordOffsets(["好", "很", "很好"], torch.tensor([[60.0, -60, -60]] * 3))
-    options = {"certifier": "edits", "settings": {"tokeniser": tokeniser}, "word_offsets": offsets}
+    offsets = word_offsets(["好", "很", "很好"], torch.tensor([[60.0, -60, -60]] * 3))
+    options = {"certifier": "edits", "settings": {"tokeniser": tokeniser}, "tensors": offsets}
     host(alice, "topics", head_file(service, "words", **options))
     form = {"csrf": csrf(console, "console"), "once": "one", "text": "很好 很好 很好"}
     page = console.post("/console/classifiers/topics", data=form).headers["Location"]
