@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.support.shared import ROOT, SHARED, unpack
 from reaas.data import open_dataset, to_pixels
-from reaas.data.resizing import resized
+from reaas.data.preparing import resized
 from reaas.sdk.journal import fingerprint
 
 SIDE = 32

@@ -12,8 +12,8 @@ from kinds.registry import KINDS
 from models.encoder import AnyEncoder
 from models.runners import ChunkRequest
 from reaas.data import Batch
-from reaas.data.digests import input_sha256
 from reaas.data.images import image_shape
+from reaas.data.inputs import input_sha256
 from reaas.schemas.classifiers import CERTIFICATE_VERSION
 
 # The claims that a head's settings give, where it has them.

@@ -23,7 +23,7 @@ from db.rows import Idempotency, JobRow
 from db.storage import blocks, uploads
 from reaas.data import RawInput
 from reaas.data.images import image_shape
-from reaas.data.records import checked_text
+from reaas.data.inputs import checked_text
 from reaas.errors import InputError
 from reaas.schemas import PredictionsRequest
 from reaas.schemas.base import Name

@@ -18,7 +18,7 @@ from models.recipes import pretrain
 from models.training import Run
 from reaas.certification.methods.seaas.stacks import Stacks
 from reaas.data import open_dataset
-from reaas.data.resizing import resized
+from reaas.data.preparing import resized
 from reaas.sdk.journal import fingerprint
 
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import scipy.io  # noqa: F401 (its libraries are no part of what a file costs)
 
 from reaas.data import Limits, open_dataset, read_upload, to_pixels
 from reaas.errors import ReaasError

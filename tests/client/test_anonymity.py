@@ -14,7 +14,7 @@ from reaas.certification.options import CertifyOptions
 from reaas.certification.pipeline import run
 from reaas.certification.request import open_request
 from reaas.data import open_dataset, to_pixels
-from reaas.data.folders import ID_COMMENT
+from reaas.data.formats.zips import ID_COMMENT
 from reaas.sdk.journal import Journal
 from reaas.sdk.session import Session
 from tests.client.files import encoded, write_folder

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from reaas.data import open_dataset, to_pixels
-from reaas.data.resizing import resized
+from reaas.data.preparing import resized
 from reaas.errors import DataError, InputError
 from tests.client.files import encoded, noise, on_white, pixels_of, write_npz
 

@@ -14,8 +14,7 @@ from reaas import cli
 from reaas.certification.labels import label_notes, training_classes
 from reaas.cli.table_flags import reads_tables
 from reaas.data import open_dataset
-from reaas.data.holdout import hold_out
-from reaas.data.resizing import resized
+from reaas.data.preparing import hold_out, resized
 from reaas.errors import DataError
 from reaas.progress import Progress
 from service import cli as server_cli

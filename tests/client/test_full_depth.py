@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from reaas.data import Limits, image_shape, open_dataset, read_upload, to_pixels
-from reaas.data.resizing import resized
+from reaas.data.preparing import resized
 from tests.client.files import encoded, noise, write_folder
 
 VALUES = np.random.default_rng(0).integers(0, 65536, (6, 5, 4), dtype=np.uint16)

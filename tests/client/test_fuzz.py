@@ -84,12 +84,25 @@ FOLDERS = {"stl-labels": {"test_X.bin": bytes(3 * 96 * 96)}, "annotations": {}}
 FOLDERS["metadata"] = {"a.png": b""}
 SPLICES = st.sampled_from([b"\xff\xff\xff\x7f", b"\0", b"-", b"9" * 20, b'"', b"\r", b"\\ud800"])
 EDITS = st.tuples(st.integers(0, 600), st.booleans(), SPLICES | st.binary(min_size=1, max_size=3))
+DAMAGE = {"edits": st.lists(EDITS, min_size=1, max_size=3), "cut": st.none() | st.integers(0, 600)}
+IN_A_PROCESS = ["svhn", "svhn-packed"]  # each example starts one, so they get fewer
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed not in IN_A_PROCESS])
 @settings(max_examples=EXAMPLES)
-@given(edits=st.lists(EDITS, min_size=1, max_size=3), cut=st.none() | st.integers(0, 600))
+@given(**DAMAGE)
 def test_a_damaged_file_is_read_or_refused(tmp_path, seed, edits, cut):
+    read_damaged(tmp_path, seed, edits, cut)
+
+
+@pytest.mark.parametrize("seed", IN_A_PROCESS)
+@settings(max_examples=EXAMPLES // 5)
+@given(**DAMAGE)
+def test_a_damaged_mat_file_is_read_or_refused(tmp_path, seed, edits, cut):
+    read_damaged(tmp_path, seed, edits, cut)
+
+
+def read_damaged(tmp_path, seed, edits, cut):
     name, original, wrap = SEEDS[seed]
     data = bytearray(original)
     for place, overwrites, splice in edits:

@@ -11,6 +11,7 @@ import zlib
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 from tests.client.files import write_zip
 from tests.support.shared import ROOT
@@ -59,9 +60,18 @@ def png(side, mebibytes):
     return b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
 
 
-def matlab_bomb(claimed):
-    packed = b"\x78\x9c" + deflated_zeros(struct.pack("<2I", 14, claimed), 3072)
-    return bytes(124) + b"\0\1IM" + struct.pack("<2I", 15, len(packed)) + packed
+def matlab_claiming(count):
+    savemat(file := io.BytesIO(), {"y": [1], "X": np.zeros((32, 32, 3, 2), "u1")})
+    return file.getvalue().replace(struct.pack("<2I", 3, 2), struct.pack("<2I", 3, count))
+
+
+def matlab_bomb():
+    """3 GiB of pixels, in an array that claims two images."""
+    savemat(file := io.BytesIO(), {"y": [1], "X": np.zeros((32, 32, 3, 2), "u1")})
+    labels, _, pixels = file.getvalue().rpartition(struct.pack("<2I", 14, 6200))
+    head = struct.pack("<2I", 14, 3072 * MIB + 56) + pixels[:48] + struct.pack("<2I", 2, 3072 * MIB)
+    packed = b"\x78\x9c" + deflated_zeros(head, 3072)
+    return labels + struct.pack("<2I", 15, len(packed)) + packed
 
 
 def object_array():
@@ -69,10 +79,10 @@ def object_array():
     return file.getvalue()
 
 
-def endless_directory():
+def endless_directory(count=1_000_000):
     entry = b"PK\x01\x02" + bytes(42)
-    size = len(entry) * 1_000_000
-    return entry * 1_000_000 + b"PK\x05\x06" + struct.pack("<4H2IH", 0, 0, 1, 1, size, 0, 0)
+    size = len(entry) * count
+    return entry * count + b"PK\x05\x06" + struct.pack("<4H2IH", 0, 0, 1, 1, size, 0, 0)
 
 
 ONE_IMAGE = [("images.npy", npy_header((1, 2, 2)) + bytes(4))]
@@ -84,6 +94,7 @@ CASES = {
     "a zip that understates": (lambda: bomb("a.png", 1024, claimed=100), "damaged in the zip"),
     "a zip of bzip2": (lambda: zipped({"a.png": b"a"}, zipfile.ZIP_BZIP2), "other than deflate"),
     "a zip of a million entries": (endless_directory, "lists more files"),
+    "a zip of 300,000 entries": (lambda: endless_directory(300_000), "lists more files"),
     "a zip that climbs out": (lambda: zipped({"../a.png": b"a"}), "leads out"),
     "a zip with a root": (lambda: zipped({"/etc/a.png": b"a"}), "leads out"),
     "a zip with a drive": (lambda: zipped({"C:\\a.png": b"a"}), "leads out"),
@@ -134,8 +145,8 @@ CASES = {
         lambda: struct.pack(">4i", 2051, 10**6, 28, 28),
         "lacks the shape",
     ),
-    "local/test_32x32.mat": (lambda: matlab_bomb(claimed=2**32 - 1), "more than the limit"),
-    "local/train_32x32.mat": (lambda: matlab_bomb(claimed=100), "lacks the size that it claims"),
+    "local/test_32x32.mat": (lambda: matlab_claiming(MIB), "more than the limit"),
+    "local/train_32x32.mat": (matlab_bomb, "is damaged"),
     "local/test_batch": (lambda: b"\x80\x02T\xff\xff\xff\x7f", "not a CIFAR batch"),
 }
 

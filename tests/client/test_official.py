@@ -2,14 +2,12 @@ import gzip
 import os
 import pickle
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.io import loadmat, matlab, savemat
+from scipy.io import savemat
 
 from reaas.data import open_dataset
-from reaas.data.matlab import read_matlab
 from reaas.errors import DataError
 from tests.client.files import encoded, noise, pixels_of, write_folder
 
@@ -79,14 +77,6 @@ def test_svhn_label_10_is_the_digit_0(tmp_path):
     contents = {"X": IMAGES.transpose(1, 2, 3, 0), "y": np.uint8([[3], [10], [9], [1]])}
     savemat(tmp_path / "test_32x32.mat", contents, do_compression=True)
     assert_reads(tmp_path / "test_32x32.mat", IMAGES)
-
-
-@pytest.mark.parametrize("version", ["6.5.1", "7.1", "7.4"])
-@pytest.mark.parametrize("name", ["3dmatrix", "double", "matrix", "minus"])
-def test_files_that_matlab_wrote_are_read_as_scipy_reads_them(name, version):
-    file = Path(matlab.__file__).parent / "tests" / "data" / f"test{name}_{version}_GLNX86.mat"
-    ((key, array),) = read_matlab(file, 10_000).items()
-    np.testing.assert_array_equal(array, loadmat(file)[key], strict=True)
 
 
 def test_a_mat_file_with_an_unknown_type_of_value_is_refused(tmp_path):

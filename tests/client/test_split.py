@@ -8,7 +8,7 @@ import pytest
 import reaas
 from reaas import progress
 from reaas.data import open_dataset
-from reaas.data.holdout import hold_out
+from reaas.data.preparing import hold_out
 from reaas.errors import ReaasError
 from tests.client.conftest import queries
 from tests.client.digits import digits

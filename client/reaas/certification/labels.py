@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter, defaultdict
 
 from reaas.data import Dataset
-from reaas.data.dataset import AmbiguousLabels
+from reaas.data.dataset import AmbiguousLabels, quoted
 from reaas.errors import DataError
 
 
@@ -44,4 +44,4 @@ def suspect_classes(labels: list[str]) -> list[str]:
 
 
 def _some(labels: set[str]) -> str:
-    return ", ".join(map(repr, sorted(labels)[:5])) + ", ..." * (len(labels) > 5)
+    return quoted(sorted(labels), 5)

@@ -15,10 +15,8 @@ from reaas.certification.options import AUTO, USUAL_SPLIT, CertifyOptions
 from reaas.certification.outcome import SUMMARY_FILE
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset, Source, open_dataset
-from reaas.data.holdout import hold_out
 from reaas.data.labels import without_hidden_labels
-from reaas.data.overlap import overlap_notes
-from reaas.data.resizing import resized
+from reaas.data.preparing import hold_out, overlap_notes, resized
 from reaas.errors import OptionError, ReaasError
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE

@@ -70,7 +70,7 @@ def verify(
 ) -> None:
     """Measure an encoder's robustness without labels (RVCL), and write a report."""
     from reaas.data import open_dataset
-    from reaas.data.resizing import resized
+    from reaas.data.preparing import resized
     from reaas.verify.audit import AuditOptions
     from reaas.verify.report import audit_encoders
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from reaas.certification.outcome import RESULTS_FILE, SUMMARY_FILE, SUMMARY_VERSION, Outcome
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset
-from reaas.data.tables import from_cell
+from reaas.data.formats.csv_files import from_cell
 from reaas.errors import ReaasError
 from reaas.report.radius_text import radius_name
 from reaas.sdk.results import Results

@@ -2,10 +2,10 @@
 
 from reaas.data.columns import TableChoices
 from reaas.data.dataset import Batch, Dataset, Limits, RawInput
+from reaas.data.formats.csv_files import as_cell
 from reaas.data.images import image_shape, to_pixels
-from reaas.data.records import parse_input
+from reaas.data.inputs import parse_input
 from reaas.data.sources import ChosenPath, Source, open_dataset, read_upload
-from reaas.data.tables import as_cell
 
 __all__ = [
     "Batch",

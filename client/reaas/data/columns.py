@@ -1,9 +1,10 @@
 """Which column of a table, or key of a JSON object, holds the texts, paths, labels and ids."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reaas.data.dataset import quoted
 from reaas.errors import DataError
 
 # The usual names of each role's column. Its own name comes first, and wins over the others.
@@ -17,7 +18,6 @@ _USUAL_NAMES = {
     "id": ("id",),
 }
 UNWANTED = "none"
-_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,6 @@ def header_likeness(cells: Sequence[str], choices: TableChoices) -> tuple[bool, 
     matches = matching_columns(cells, choices)
     has_inputs = "text" in matches or "path" in matches
     return has_inputs, len(matches) if has_inputs or len(cells) > 1 else 0
-
-
-def quoted(names: Iterable[str], most: int = _NAMED) -> str:
-    """Such as `'cat', 'dog' and 3 more`."""
-    every = list(names)
-    shown = ", ".join(repr(name if len(name) <= 60 else f"{name[:60]}...") for name in every[:most])
-    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
 
 
 def _rivals(header: Sequence[str], role: str, found: list[int]) -> list[str]:

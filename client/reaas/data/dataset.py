@@ -74,11 +74,10 @@ class Dataset:
 
     def contents(self) -> str:
         """Such as "1,200 images in 5 classes"."""
-        count = f"{len(self):,} {self.modality}{'s' * (len(self) != 1)}"
+        count = counted(len(self), self.modality)
         if self.labels is None:
             return f"{count} without labels"
-        classes = len(set(self.labels))
-        return f"{count} in {classes:,} class{'es' * (classes != 1)}"
+        return f"{count} in {counted(len(set(self.labels)), 'class', 'classes')}"
 
     def required_labels(self, role: str = "the data") -> list[str]:
         if self.labels is not None:
@@ -109,6 +108,21 @@ class Dataset:
         )
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """Such as "line 2, line 7 and 3 more"."""
+    every = list(names)
+    shown = ", ".join(every[:most])
+    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def quoted(names: Iterable[str], most: int = 20) -> str:
+    return listed((repr(name if len(name) <= 60 else f"{name[:60]}...") for name in names), most)
+
+
 def size_of(raw: RawInput) -> int:
     if isinstance(raw, np.ndarray):
         return raw.nbytes
@@ -128,8 +142,12 @@ def in_batches(inputs: Iterable[RawInput], max_bytes: int) -> Iterator[Batch]:
         yield batch
 
 
+def streamed(fetch: Callable[[Sequence[int]], Iterable[RawInput]]) -> Reader:
+    return lambda positions, max_bytes: in_batches(fetch(positions), max_bytes)
+
+
 def one_by_one(load: Callable[[int], RawInput]) -> Reader:
-    return lambda positions, max_bytes: in_batches(map(load, positions), max_bytes)
+    return streamed(lambda positions: map(load, positions))
 
 
 def is_storable(text: str) -> bool:

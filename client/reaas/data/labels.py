@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from reaas.data.dataset import Dataset, label_text
+from reaas.data.dataset import Dataset, label_text, listed
 from reaas.errors import DataError
 
 # What spreadsheets, pandas and databases write where there is no value.
@@ -16,7 +16,6 @@ _NO_NUMBER = {"na", "n/a", "n.a.", "nan", "none", "null", "inf", "-inf", "-", "?
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 # What a benchmark puts in place of the test labels that it keeps secret.
 _HIDDEN = ("-1", "?")
-_NAMED_PLACES = 5
 
 
 def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str] | None:
@@ -31,13 +30,10 @@ def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str]
     if not missing:
         return labels
     gaps = [position for position, label in enumerate(labels) if label in missing]
-    named = ", ".join(
-        places[i] + f" ({labels[i]!r})" * bool(labels[i]) for i in gaps[:_NAMED_PLACES]
-    )
-    more = f" and {len(gaps) - _NAMED_PLACES:,} more" * (len(gaps) > _NAMED_PLACES)
+    named = listed(f"{places[i]} ({labels[i]!r})" if labels[i] else places[i] for i in gaps)
     verb = "has" if len(gaps) == 1 else "have"
-    advice = "; if that is a class, give it another name" * any(missing)
-    raise DataError(f"{named}{more} {verb} no label, though other inputs have one{advice}")
+    advice = "; if that is a class, give it another name" if any(missing) else ""
+    raise DataError(f"{named} {verb} no label, though other inputs have one{advice}")
 
 
 def without_hidden_labels(test: Dataset, classes: Collection[str]) -> tuple[Dataset, list[str]]:

@@ -5,20 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reaas.data.archives import check_archive, open_archive
-from reaas.data.columns import NO_CHOICES, TableChoices, quoted
-from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits, one_by_one
-from reaas.data.folders import folder_of_split, read_folder, read_zip
-from reaas.data.image_files import IMAGE_SUFFIXES, from_files, read_image_file
+from reaas.data.columns import NO_CHOICES, TableChoices
+from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits, checked_ids, one_by_one, quoted
+from reaas.data.formats.arrays import from_memory
+from reaas.data.formats.csv_files import csv_table
+from reaas.data.formats.folders import read_folder
+from reaas.data.formats.json_files import opening, read_json, read_json_lines
+from reaas.data.formats.layouts import folder_of_split, names_a_split
+from reaas.data.formats.official import SPLITS, read_official
+from reaas.data.formats.parquet import read_parquet
+from reaas.data.formats.zips import read_uploaded_zip, read_zip
 from reaas.data.images import FORMATS, OffScaleError, is_image_file
-from reaas.data.json_files import opening, read_json, read_json_lines
-from reaas.data.memory import from_memory
-from reaas.data.npz import is_npz, read_npz
-from reaas.data.official import SPLITS, read_official
-from reaas.data.parquet import read_parquet
-from reaas.data.rows import from_table
-from reaas.data.splits import names_a_split
-from reaas.data.tables import csv_table
+from reaas.data.inputs import IMAGE_SUFFIXES, read_image_file
+from reaas.data.tables import from_table
 from reaas.errors import DataError, LimitError
 from reaas.progress import Counter, Progress
 
@@ -99,9 +98,9 @@ def read_upload(path: Path, limits: Limits) -> Dataset:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
-        dataset = _read_archive(path, limits, NO_CHOICES, labelled=False)
+        dataset = read_uploaded_zip(path, limits)
     elif path.stat().st_size <= limits.max_file_bytes and is_image_file(path):
-        dataset = Dataset(["0"], None, "image", one_by_one(lambda _: read_image_file(path, limits)))
+        dataset = _one_image(path, "0", limits)
     else:
         dataset = _read_uploaded_lines(path, limits)
     if not len(dataset):
@@ -124,7 +123,7 @@ def _read_path(
 ) -> Dataset:
     path.stat()  # names a missing path as such, whatever its suffix
     if split and path.is_dir():
-        path = _split_folder(path, split)
+        path = folder_of_split(path, split)
     official = read_official(path, split, limits)
     if official is not None:
         return official
@@ -132,7 +131,7 @@ def _read_path(
         return read_folder(path, limits, choices, found)
     suffix = path.suffix.lower()
     if suffix in (".npz", ".zip"):
-        return _read_archive(path, limits, choices, labelled=True, split=split)
+        return read_zip(path, limits, choices, split)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json(path, limits, choices)
     if suffix == ".parquet":
@@ -140,26 +139,15 @@ def _read_path(
     if suffix in (".csv", ".tsv", ".txt"):
         return from_table(path, csv_table(path, limits, choices), limits)
     if suffix in IMAGE_SUFFIXES:
-        return from_files([path], [path.name], None, limits)
+        return _one_image(path, path.name, limits)
     if suffix in (".gz", ".tgz", ".tar", ".7z", ".rar"):
         raise DataError("unpack this archive first")
     raise DataError("this is not an .npz, a folder or zip of images, CSV, TSV, JSON or Parquet")
 
 
-def _split_folder(folder: Path, split: str) -> Path:
-    if (folder / "wnids.txt").is_file():  # Tiny-ImageNet's labelled test images are its `val`
-        return folder / ("val" if split == "test" else split)
-    return folder_of_split(folder, split)
-
-
-def _read_archive(
-    path: Path, limits: Limits, choices: TableChoices, *, labelled: bool, split: str | None = None
-) -> Dataset:
-    with open_archive(path) as archive:
-        check_archive(archive, limits)
-        if is_npz(archive):
-            return read_npz(path, archive, limits)
-        return read_zip(path, archive, limits, choices, labelled=labelled, split=split)
+def _one_image(path: Path, name: str, limits: Limits) -> Dataset:
+    read = one_by_one(lambda _: read_image_file(path, limits))
+    return Dataset(checked_ids([name]), None, "image", read)
 
 
 def _checked(dataset: Dataset) -> Dataset:

@@ -1,154 +1,180 @@
-"""CSV and TSV files, of texts or of image paths, as people and spreadsheets save them."""
+"""The rows of a table, of whatever format, as texts or as the image files that they name."""
 
-import csv
-import re
-from collections.abc import Iterator
-from itertools import islice
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from reaas.data.columns import (
-    UNWANTED,
-    NoInputColumn,
-    TableChoices,
-    find_columns,
-    header_likeness,
+from reaas.data.columns import Columns, NoInputColumn
+from reaas.data.dataset import (
+    AmbiguousLabels,
+    Dataset,
+    Limits,
+    Modality,
+    RawInput,
+    Reader,
+    checked_ids,
+    one_by_one,
     quoted,
 )
-from reaas.data.dataset import Limits
-from reaas.data.rows import Row, Table
-from reaas.data.text_files import text_lines
-from reaas.errors import DataError
+from reaas.data.inputs import checked_text, names_an_image, read_image_file, tidy_name
+from reaas.data.labels import checked_labels
+from reaas.errors import DataError, InputError
 
-_SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
-_NO_INPUT = ("", "-", "total", "totals", "grand total", "sum", "count", "average")
-_FENCE = re.compile(r"(```|~~~)\w*\s*")
+# A row's cells by their role: `text`, `path`, `label` or `id`.
+Row = dict[str, str]
 
 
-def as_cell(text: str) -> str:
-    """Keep a spreadsheet from running text as a formula. A negative number stays as it is."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", text) else text
+@dataclass(frozen=True)
+class Table:
+    columns: Columns
+    rows: list[Row]
+    places: list[str]  # where each row stands, in words
 
-
-def from_cell(cell: str) -> str:
-    """The text that `as_cell` was given."""
-    return cell[1:] if as_cell(cell[1:]) == cell else cell
-
-
-def csv_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
-    limits.check_bytes(path.stat().st_size)
-    csv.field_size_limit(max(csv.field_size_limit(), limits.max_line_bytes))
-
-    def lines(start: int, stop: int | None = None) -> Iterator[str]:
-        return islice(text_lines(path, choices.encoding, limits.max_line_bytes), start, stop)
-
-    header_line, separator, header = _find_header(list(lines(0, _TITLE_LINES)), choices)
-    found = find_columns(header, choices)
-    columns = found.at
-    rows: list[Row] = []
-    places = []
-    swallowed = {}
-    has_quotes = separator != "\t" or _quotes_whole_fields(lines(header_line), len(header))
-    for number, row in _rows(lines(header_line), header_line, separator, has_quotes):
-        if any(cell.strip() for cell in row[len(header) :]):
-            raise DataError(
-                f"line {number} has {len(row)} fields and the header has {len(header)}; "
-                f"put quotes around a field that contains {separator!r}"
+    def labels(self) -> list[str] | None:
+        if rivals := self.columns.rival_labels:
+            raise AmbiguousLabels(
+                f"each of {quoted(rivals)} could hold the labels; choose one with --label-column"
             )
-        if len(header) > 1 and row == header:
-            continue  # two files joined, header and all
-        if _FENCE.fullmatch(row[0]) and len(row) == 1:
-            raise DataError(f"line {number} is a Markdown code fence; delete the fences")
-        if "label" in columns and (inner := _rows_within(row, separator, len(header))):
-            swallowed[number] = {cells[columns["label"]].strip() for cells in inner}
-        limits.check_count(len(rows) + 1)
-        rows.append({name: row[at] if at < len(row) else "" for name, at in columns.items()})
-        places.append(f"line {number}")
-    _refuse_remarks(rows, places)
-    labels = {row.get("label", "").strip() for row in rows}
-    if start := next((number for number, found in swallowed.items() if found <= labels), None):
-        raise DataError(
-            f"a quote opens on line {start} and takes in the rows below it; "
-            "put that field in quotes, and write its own quotes twice"
-        )
-    return Table(found, rows, places)
+        cells = [row.get("label", "") for row in self.rows]
+        if self.columns.guessed == "label" and not _could_be_classes(cells):
+            return None
+        return checked_labels(cells, self.places)
+
+    def dataset(self, modality: Modality, read: Reader, names: list[str] | None = None) -> Dataset:
+        """`names` stand in for the ids that are missing."""
+        ids = [row.get("id", "").strip() or None for row in self.rows]
+        if names is not None:
+            ids = [given or name or None for given, name in zip(ids, names, strict=True)]
+        error: DataError | None = None
+        try:
+            if (labels := self.labels()) is None:
+                error = DataError(
+                    f"none were found in its columns, {quoted(self.columns.names())}; "
+                    "if one holds them, name it with --label-column"
+                )
+        except AmbiguousLabels as doubt:
+            labels, error = None, doubt
+        note = self.note(modality, labelled=labels is not None)
+        return Dataset(checked_ids(ids), labels, modality, read, notes=(note,), label_error=error)
+
+    def note(self, modality: Modality, *, labelled: bool) -> str:
+        """Which columns were read, and which were passed over."""
+        columns = self.columns
+        source = "text" if modality == "text" else "path" if "path" in columns.at else "id"
+        roles = {f"{modality}s": source, "labels": "label" if labelled else "", "ids": "id"}
+        used = {what: columns.name(role) for what, role in roles.items() if role in columns.at}
+        read = ", ".join(f"{what} from {name!r}" for what, name in used.items())
+        unread = [name for name in columns.names() if name not in used.values()]
+        return f"Columns read: {read}." + (f" Passed over: {quoted(unread)}." if unread else "")
 
 
-def _refuse_remarks(rows: list[Row], places: list[str]) -> None:
-    """A first or last row with no input, and a label of its own, holds units or totals."""
-    for position in (0, -1) if len(rows) > 2 else ():
-        row = rows[position]
-        is_blank = (
-            row.get("text", row.get("path", row.get("id", ""))).strip().rstrip(":").lower()
-            in _NO_INPUT
-        )
-        if is_blank and sum(other.get("label") == row.get("label") for other in rows) == 1:
-            raise DataError(f"{places[position]} holds totals or units, not an input; delete it")
+def from_table(file: Path, table: Table, limits: Limits) -> Dataset:
+    table = settled(file, table)
+    rows = table.rows
+    if _holds_texts(file, rows):
+        if not any(row.get("text", "").strip() for row in rows):
+            raise DataError("every text in it is empty")
+        return table.dataset("text", one_by_one(lambda position: _text(rows[position], limits)))
+    names = [file_name(row) for row in rows]
+    paths = _locate(file, names)
+    if rows and "path" not in table.columns.at and not any(map(os.path.isfile, paths)):
+        raise _no_input_column(table.columns)
+    read = one_by_one(lambda position: read_image_file(paths[position], limits))
+    return table.dataset("image", read, names)
 
 
-def _find_header(lines: list[str], choices: TableChoices) -> tuple[int, str, list[str]]:
-    """Find the first line that names the most columns, so that a title above it is passed over.
-
-    Columns that are chosen by their numbers are those of a table without a header.
-    """
-    splits = [
-        (number, separator, next(csv.reader([line.rstrip("\r\n")], delimiter=separator)))
-        for number, line in enumerate(lines, start=1)
-        for separator in _SEPARATORS
-        if line.strip()
-    ]
-    if not splits:
-        raise NoInputColumn("the file is empty")
-    _, separator, first = max(splits[: len(_SEPARATORS)], key=lambda split: len(split[2]))
-    numbers = [str(number) for number in range(1, len(first) + 1)]
-    chosen = set(choices.by_role().values()) - {UNWANTED}
-    if chosen and chosen <= set(numbers):
-        return 0, separator, numbers
-    best = max(splits, key=lambda split: header_likeness(split[2], choices))
-    if not any(header_likeness(best[2], choices)):
-        raise NoInputColumn(
-            f"no header line names a column of texts or images; it starts with {quoted(first)}. "
-            "Name one with --text-column or --path-column, and the labels with --label-column. "
-            "If it has no header, give their numbers, from 1"
-        )
-    return best
-
-
-def _rows(
-    lines: Iterator[str], header_line: int, separator: str, has_quotes: bool
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row that is not empty, with the line on which it starts."""
-    reader = csv.reader(
-        lines,
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
+def _no_input_column(columns: Columns) -> DataError:
+    ids = ", and the ids are not the names of images beside it" if "id" in columns.at else ""
+    return NoInputColumn(
+        f"none of its columns, {quoted(columns.names())}, is known to hold texts or images{ids}; "
+        "name one with --text-column or --path-column"
     )
-    start = header_line + 1
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row):
-                yield start, row
-            start = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"the row on line {start} has a stray or unclosed quote: {error}") from None
 
 
-def _quotes_whole_fields(lines: Iterator[str], width: int) -> bool:
-    """Spreadsheets quote the fields of a TSV; text corpora leave quotes as part of the text."""
-    try:
-        rows = csv.reader(lines, delimiter="\t", strict=True)
-        return not any(_rows_within(row, "\t", width) for row in rows)
-    except csv.Error:
+def settled(file: Path, table: Table) -> Table:
+    """A column that was merely left over holds texts or the names of images, as its values say."""
+    if table.columns.guessed != "text":
+        return table
+    sample = table.rows[:100]
+    cells = [row.get("text", "").strip() for row in sample]
+    at = dict(table.columns.at)
+    position = at.pop("text")
+    if _names_images(file, cells):
+        at["path"] = position
+    elif any(map(str.isalpha, "".join(cells))) and not _names_images(file, map(file_name, sample)):
+        return table
+    renamed = (row | {"path": row.get("text", "")} for row in table.rows)
+    rows = [{role: row[role] for role in at if role in row} for row in renamed]
+    return Table(replace(table.columns, at=at), rows, table.places)
+
+
+def file_name(row: Row) -> str:
+    return row.get("path", row.get("id", "")).strip().replace("\\", "/")
+
+
+def _could_be_classes(cells: list[str]) -> bool:
+    """No row lacks one, and they repeat."""
+    return all(map(str.strip, cells)) and 1 < len(set(cells)) <= len(cells) / 2
+
+
+def _names_images(file: Path, cells: Iterable[str]) -> bool:
+    names = list(cells)
+    suffixed = sum(names_an_image(name) and "://" not in name for name in names)
+    found = sum(map(os.path.isfile, _locate(file, names)))
+    return 2 * max(suffixed, found) > len(names)
+
+
+def _text(row: Row, limits: Limits) -> RawInput:
+    return checked_text(row["text"], limits) if "text" in row else InputError("it has no text")
+
+
+def _holds_texts(table: Path, rows: list[Row]) -> bool:
+    """Beside the paths of images, a text is a caption. Beside other paths, it is the input."""
+    if not any("text" in row for row in rows):
         return False
+    names = [file_name(row) for row in rows if "path" in row]
+    images = [name for name in names if names_an_image(name) and "://" not in name]
+    if 2 * len(images) <= len(rows):
+        return True
+    if not any(map(os.path.isfile, _locate(table, images))):
+        raise DataError(
+            f"it has both texts and the paths of images, but {images[0]!r} is not beside it; "
+            "mend the paths to read the images, or give --text-column to read the texts"
+        )
+    return False
 
 
-def _rows_within(row: list[str], separator: str, width: int) -> list[list[str]]:
-    """The lines of a row of several, if each is a whole row: two stray quotes may join them."""
-    whole = separator.join(row)
-    if width == 1 or ("\n" not in whole and "\r" not in whole):
-        return []
-    inner = [line.split(separator) for line in re.split(r"[\r\n]+", whole)]
-    return inner if all(len(cells) == width for cells in inner) else []
+def _locate(table: Path, names: list[str]) -> list[Path]:
+    """A name without a suffix is sought beside `train.csv`, then in `train/` and `images/`."""
+    listing = cache(_images_by_name)
+    homes = [table.parent, table.parent / table.stem, table.parent / "images"]
+
+    def locate(name: str) -> Path:
+        path = table.parent / name
+        if os.path.isfile(path):  # noqa: PTH113
+            return path
+        for wanted in (home / name for home in homes):
+            found = listing(wanted.parent).get(tidy_name(wanted.name), [])
+            if len(found) > 1:
+                raise DataError(f"{name!r} may be {' or '.join(found)}; give it its suffix")
+            if found:
+                return wanted.with_name(found[0])
+        return path
+
+    return [locate(name) for name in names]
+
+
+def _images_by_name(folder: Path) -> dict[str, list[str]]:
+    """A folder's images under their names, with the suffix and without."""
+    found = defaultdict(list)
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+    except (OSError, ValueError):  # the inputs will fail by name
+        return {}
+    for name in filter(names_an_image, names):
+        found[tidy_name(name)].append(name)
+        found[tidy_name(name.rpartition(".")[0])].append(name)
+    return found

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data import Dataset, as_cell
-from reaas.data.digests import input_sha256
+from reaas.data.inputs import input_sha256
 from reaas.errors import InputError, ReaasError
 from reaas.sdk.predictions import (
     CERTIFICATES_FILE,

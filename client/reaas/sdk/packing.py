@@ -15,9 +15,9 @@ from PIL import Image
 from reaas import schemas
 from reaas.data import Dataset, RawInput
 from reaas.data.dataset import MIB, size_of
-from reaas.data.digests import netpbm_file
-from reaas.data.folders import ID_COMMENT
+from reaas.data.formats.zips import ID_COMMENT
 from reaas.data.images import check_size
+from reaas.data.inputs import netpbm_file
 from reaas.errors import InputError
 from reaas.sdk.scrambling import Stream
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from reaas.data import Dataset, RawInput
 from reaas.data.dataset import MIB, size_of
-from reaas.data.digests import input_sha256
+from reaas.data.inputs import input_sha256
 from reaas.errors import InputError
 from reaas.sdk.journal import fingerprint
 

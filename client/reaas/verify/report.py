@@ -10,7 +10,7 @@ import numpy as np
 
 from reaas import schemas
 from reaas.data import Dataset, to_pixels
-from reaas.data.overlap import overlap_notes
+from reaas.data.preparing import overlap_notes
 from reaas.errors import DataError, InputError, ReaasError
 from reaas.report.charts import ReportChart, number_axis, share_axis
 from reaas.report.page import thumbnail, write_page

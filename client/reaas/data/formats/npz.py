@@ -1,22 +1,27 @@
 """An .npz of `images`, with optional `labels` and `ids`, read a few images at a time."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from math import prod
-from pathlib import Path
 from typing import IO
-from zipfile import ZipInfo
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
-from reaas.data.archives import open_archive
-from reaas.data.arrays import array_batches, check_column, check_layout, from_array, ids_and_labels
-from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, Limits
-from reaas.data.zip_directory import Archive
+from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, Limits, quoted
+from reaas.data.formats.arrays import (
+    array_batches,
+    check_column,
+    check_layout,
+    from_array,
+    ids_and_labels,
+)
 from reaas.errors import DataError, LimitError
 
+Reopen = Callable[[], AbstractContextManager[ZipFile]]
 _MAX_HEADER_BYTES = 10_000
 _MAX_ARRAYS = 1000
 
@@ -34,19 +39,12 @@ class _StoredArray:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def is_npz(archive: Archive) -> bool:
-    names = (entry.filename for _, entry in archive.entries())
-    return bool(archive.directory) and all(name.endswith(".npy") for name in names)
-
-
-def read_npz(path: Path, archive: Archive, limits: Limits) -> Dataset:
-    listed = list(islice(archive.entries(), _MAX_ARRAYS + 1))
-    if len(listed) > _MAX_ARRAYS:
+def read_npz(archive: ZipFile, reopen: Reopen, limits: Limits) -> Dataset:
+    if len(archive.filelist) > _MAX_ARRAYS:
         raise LimitError(f"the .npz has more than {_MAX_ARRAYS:,} arrays; stack them as 'images'")
-    entries = {entry.filename.removesuffix(".npy").lower(): entry for _, entry in listed}
+    entries = {entry.filename.removesuffix(".npy").lower(): entry for entry in archive.filelist}
     if "images" not in entries:
-        found = ", ".join(map(repr, list(entries)[:10]))
-        raise DataError(f"the .npz needs an array named 'images', and has {found}")
+        raise DataError(f"the .npz needs an array named 'images', and has {quoted(entries)}")
     images = _describe(archive, entries["images"])
     check_layout(images.shape, images.dtype, limits)
     count = images.shape[0]
@@ -62,18 +60,14 @@ def read_npz(path: Path, archive: Archive, limits: Limits) -> Dataset:
             pass
 
     def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        with open_archive(path) as reopened, reopened.open(images.entry) as stream:
-            yield from array_batches(
-                lambda rows: _read_rows(stream, images, rows),
-                images.row_bytes,
-                positions,
-                max_bytes,
-            )
+        with reopen() as reopened, reopened.open(images.entry) as stream:
+            take = partial(_read_rows, stream, images)
+            yield from array_batches(take, images.row_bytes, positions, max_bytes)
 
     return Dataset(*ids_and_labels(count, ids, labels), "image", read)
 
 
-def _describe(archive: Archive, entry: ZipInfo) -> _StoredArray:
+def _describe(archive: ZipFile, entry: ZipInfo) -> _StoredArray:
     name = entry.filename.removesuffix(".npy")
     with archive.open(entry) as stream:
         head = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
@@ -96,7 +90,7 @@ def _describe(archive: Archive, entry: ZipInfo) -> _StoredArray:
 
 
 def _load_column(
-    archive: Archive, name: str, entry: ZipInfo, count: int, limits: Limits
+    archive: ZipFile, name: str, entry: ZipInfo, count: int, limits: Limits
 ) -> np.ndarray:
     column = _describe(archive, entry)
     check_column(name, column.shape, count)
@@ -105,28 +99,20 @@ def _load_column(
     return _load(archive, column, limits)
 
 
-def _load(archive: Archive, array: _StoredArray, limits: Limits) -> np.ndarray:
+def _load(archive: ZipFile, array: _StoredArray, limits: Limits) -> np.ndarray:
     if array.entry.file_size > limits.max_file_bytes:
         advice = "; save it with numpy.ascontiguousarray" if array.fortran_order else ""
         raise LimitError(f"{array.entry.filename} passes {limits.max_file_bytes:,} bytes{advice}")
     with archive.open(array.entry) as stream:
-        stream.read(array.offset)  # from Python 3.12, seeking turns the checksum off
-        values = _read_values(stream, array.dtype, array.entry.file_size - array.offset)
-    if array.dtype.kind == "U" and values.view(array.dtype.str[0] + "u4").max() > 0x10FFFF:
+        values = np.lib.format.read_array(stream, allow_pickle=False)
+    if array.dtype.kind == "U" and values.ravel().view(array.dtype.str[0] + "u4").max() > 0x10FFFF:
         raise DataError(f"{array.entry.filename} is not valid text")
-    return values.reshape(array.shape, order="F" if array.fortran_order else "C")
+    return values
 
 
 def _read_rows(stream: IO[bytes], array: _StoredArray, rows: Sequence[int]) -> np.ndarray:
     runs = []
     for run in np.split(np.asarray(rows), np.flatnonzero(np.diff(rows) != 1) + 1):
         stream.seek(array.offset + int(run[0]) * array.row_bytes)
-        runs.append(_read_values(stream, array.dtype, len(run) * array.row_bytes))
-    return np.concatenate(runs).reshape(len(rows), *array.shape[1:])
-
-
-def _read_values(stream: IO[bytes], dtype: np.dtype, size: int) -> np.ndarray:
-    data = stream.read(size)
-    if len(data) != size:
-        raise DataError("the archive is damaged: an array ends early")
-    return np.frombuffer(data, dtype)
+        runs.append(stream.read(len(run) * array.row_bytes))
+    return np.frombuffer(bytearray().join(runs), array.dtype).reshape(len(rows), *array.shape[1:])

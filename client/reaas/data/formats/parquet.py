@@ -6,9 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data.columns import Columns, TableChoices, find_columns
-from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, Limits, RawInput, in_batches
-from reaas.data.image_files import oversized, read_image_file
-from reaas.data.rows import Row, Table, from_table
+from reaas.data.dataset import (
+    MAX_ID_LENGTH,
+    MIB,
+    Dataset,
+    Limits,
+    RawInput,
+    size_of,
+    streamed,
+)
+from reaas.data.inputs import oversized, read_image_file
+from reaas.data.tables import Row, Table, from_table
 from reaas.errors import DataError, InputError, LimitError
 
 _BATCH_BYTES, _BATCH_ROWS = 32 * MIB, 1024
@@ -27,13 +35,10 @@ def read_parquet(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
         with _opened(path) as file:
             for cell in _cells(file, column, positions):
                 raw = _image(cell, path.parent, limits)
-                limits.check_bytes(unpacked := unpacked + (isinstance(raw, bytes) and len(raw)))
+                limits.check_bytes(unpacked := unpacked + size_of(raw))
                 yield raw
 
-    def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        return in_batches(images(positions), max_bytes)
-
-    return table.dataset("image", read)
+    return table.dataset("image", streamed(images))
 
 
 def parquet_table(path: Path, limits: Limits, choices: TableChoices) -> Table:

@@ -1,7 +1,7 @@
 """JSON Lines of inputs, read a line at a time, and one JSON array of them, read whole."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,11 +10,17 @@ from typing import Any
 import webencodings
 
 from reaas.data.columns import TableChoices, find_columns, matching_columns
-from reaas.data.dataset import Batch, Dataset, Limits, Modality, RawInput, checked_ids, in_batches
-from reaas.data.image_files import names_an_image
-from reaas.data.records import FIELDS, parse_input
-from reaas.data.rows import Row, Table, from_table
-from reaas.data.text_files import text_lines
+from reaas.data.dataset import (
+    Dataset,
+    Limits,
+    Modality,
+    RawInput,
+    checked_ids,
+    streamed,
+)
+from reaas.data.formats.text_files import text_lines
+from reaas.data.inputs import FIELDS, names_an_image, parse_input
+from reaas.data.tables import Row, Table, from_table
 from reaas.errors import DataError, InputError, LimitError
 
 Record = dict[str, Any]
@@ -55,9 +61,7 @@ def read_json_lines(path: Path, limits: Limits) -> Dataset:
             return raw
         return InputError(f"images and texts cannot be mixed; the first is {modality}")
 
-    def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        return in_batches(map(parse, records.fetch(positions)), max_bytes)
-
+    read = streamed(lambda positions: map(parse, records.fetch(positions)))
     return Dataset(checked_ids(ids), None, modality or "text", read)
 
 
@@ -70,10 +74,10 @@ def read_json(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
     if not holds_images or choices.text_column or choices.path_column not in (None, key):
         return from_table(path, _table(records, choices), limits)
 
-    def read(positions: Sequence[int], max_bytes: int) -> Iterator[Batch]:
-        uncaptioned = (record | {"text": None} for record in records.fetch(positions))
-        return in_batches((parse_input(record, limits) for record in uncaptioned), max_bytes)
+    def uncaptioned(record: Record) -> RawInput:
+        return parse_input(record | {"text": None}, limits)
 
+    read = streamed(lambda positions: map(uncaptioned, records.fetch(positions)))
     return _table(records, replace(choices, path_column=key), unread="path").dataset("image", read)
 
 
@@ -181,7 +185,7 @@ def _fault(error: json.JSONDecodeError, place: str) -> str:
         return f"{place} has a comment, which JSON does not allow; delete it"
     if after.rstrip() == "," or (before[-1:] + after[:1]) in (",}", ",]") or "comma" in error.msg:
         return f"{place} has a comma with nothing after it; delete it"
-    return f"{place} is not JSON ({error.msg})" + f"; {_FORM}" * is_line
+    return f"{place} is not JSON ({error.msg})" + (f"; {_FORM}" if is_line else "")
 
 
 def _as_record(value: object, place: str) -> Record:

@@ -1,14 +1,77 @@
-"""Many images in one array, in any of the usual layouts."""
+"""Arrays of images in any usual layout, and whatever else a program holds in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from reaas.data.dataset import Batch, Dataset, Limits, RawInput, checked_ids
-from reaas.data.images import check_size, checked_values
+from reaas.data.dataset import Batch, Dataset, Limits, RawInput, checked_ids, one_by_one
+from reaas.data.images import check_size, checked_values, to_pixels, upright_pixels
+from reaas.data.inputs import checked_text, names_an_image, read_image_file
 from reaas.data.labels import checked_labels
 from reaas.errors import DataError, InputError, LimitError
+
+
+def from_memory(source: Any, limits: Limits) -> Dataset:
+    """Take inputs, `(inputs, labels)`, or a mapping of `images` or `texts`, `labels` and `ids`."""
+    inputs, labels, ids = source, None, None
+    if isinstance(source, Mapping):
+        inputs = source.get("images", source.get("texts"))
+        labels, ids = source.get("labels"), source.get("ids")
+    elif isinstance(source, tuple) and len(source) == 2 and _is_labels(source[1]):
+        inputs, labels = source
+    inputs = _from_tensor(inputs)
+    labels, ids = (
+        None if column is None else np.asarray(_from_tensor(column)) for column in (labels, ids)
+    )
+    if isinstance(inputs, np.ndarray) and inputs.dtype.kind not in "OU":
+        return from_array(inputs, labels, ids, limits)
+    if isinstance(inputs, Image.Image | bytes):
+        inputs = [inputs]
+    if not isinstance(inputs, Iterable) or isinstance(inputs, str):
+        raise DataError("give an array, a list of images, paths or texts, or the path of a file")
+    items = list(inputs)
+    limits.check_count(len(items))
+    columns = ids_and_labels(len(items), ids, labels)
+    if all(isinstance(item, str) for item in items) and not all(map(names_an_image, items)):
+        return Dataset(*columns, "text", one_by_one(lambda i: checked_text(str(items[i]), limits)))
+    return Dataset(*columns, "image", one_by_one(lambda i: _image(items[i], limits)))
+
+
+def _is_labels(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(np.ndim(item) == 0 for item in value)
+    shape = getattr(value, "shape", ())
+    return len(shape) == 1 or shape[1:] == (1,)
+
+
+def _from_tensor(value: Any) -> Any:
+    if not hasattr(value, "detach"):
+        return value
+    tensor = value.detach().cpu()
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4  # numpy has no bfloat16
+    return (tensor.float() if is_narrow else tensor).numpy()
+
+
+def _image(item: Any, limits: Limits) -> RawInput:
+    if isinstance(item, bytes):
+        return item
+    if isinstance(item, str | os.PathLike):
+        return read_image_file(Path(item), limits)
+    try:
+        pixels = upright_pixels(item) if isinstance(item, Image.Image) else _from_tensor(item)
+        pixels = np.asarray(pixels)
+        if pixels.ndim == 3:
+            pixels = checked_images(channels_last(pixels[None])[0])
+        return to_pixels(pixels, limits.max_pixels)
+    except InputError as error:
+        return error
+    except (DataError, OSError, ValueError) as error:
+        return InputError(str(error))
 
 
 def channels_last(images: np.ndarray) -> np.ndarray:
@@ -99,7 +162,8 @@ def ids_and_labels(
     names = checked_ids([None if name is None else str(name) for name in given])
     if labels is None:
         return names, None
-    return names, checked_labels(_column("labels", labels, count), [f"input {n}" for n in names])
+    places = [f"input {name}" for name in names]
+    return names, checked_labels(_column("labels", labels, count), places)
 
 
 def check_column(name: str, shape: tuple[int, ...], count: int) -> None:

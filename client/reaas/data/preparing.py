@@ -1,0 +1,87 @@
+"""What a run does to its data once it is open: split it, resize it, and compare its parts."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from PIL import Image
+
+from reaas.data.dataset import Dataset, RawInput, streamed
+from reaas.data.images import to_pixels
+from reaas.errors import DataError, InputError
+from reaas.progress import Progress
+
+
+def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
+    """Return the training and the test part, with `share` of each class in the test part.
+
+    A class has an input in each part or, if it has only one, in the training part.
+    """
+
+    def lot(position: int) -> bytes:
+        """From the id, so that the split is the same in any order and with any numpy."""
+        return hashlib.sha256(f"{seed}/{data.ids[position]}".encode()).digest()
+
+    members = defaultdict(list)
+    for position, label in enumerate(data.required_labels()):
+        members[label].append(position)
+    trained, tested = [], []
+    for positions in members.values():
+        positions.sort(key=lot)
+        count = min(max(round(share * len(positions)), 1), len(positions) - 1)
+        tested += positions[:count]
+        trained += positions[count:]
+    if not tested:
+        raise DataError("every class has only one input, so none is left to test on")
+    return data.select(trained), data.select(tested)
+
+
+def resized(dataset: Dataset, side: int | None) -> Dataset:
+    """Give every image `side` x `side` pixels, one image in memory at a time."""
+    if side is None:
+        return dataset
+    if dataset.modality != "image":
+        raise DataError("only images can be resized")
+
+    def fetch(positions: Sequence[int]) -> Iterator[RawInput]:
+        return (_resize(raw, side) for raw in dataset.select(positions))
+
+    return replace(dataset, read=streamed(fetch))
+
+
+def _resize(raw: RawInput, side: int) -> RawInput:
+    try:
+        pixels = to_pixels(raw)
+    except InputError as error:
+        return error
+    # Not rounded to 8 bits again, which would turn the least change into a whole level.
+    top = 255 if pixels.dtype == np.uint8 else 1
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
+    smaller = (plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes)
+    return (np.dstack([np.asarray(plane) for plane in smaller]) / top).clip(0, 1)
+
+
+def overlap_notes(train: Dataset, test: Dataset, progress: Progress) -> list[str]:
+    """Inputs are compared as stored, so a copy in another format goes unnoticed."""
+    count, prints = progress.counter("Looking for test inputs in the training data"), []
+    for raw in chain(train, test):
+        prints.append(_fingerprint(raw))
+        count(len(prints))
+    trained = set(prints[: len(train)]) - {None}
+    if not (shared := sum(digest in trained for digest in prints[len(train) :])):
+        return []
+    return [
+        f"{shared:,} of the {len(test):,} test inputs are also in the training data, "
+        "so the figures may be better than on new inputs."
+    ]
+
+
+def _fingerprint(raw: RawInput) -> bytes | None:
+    if isinstance(raw, InputError):
+        return None
+    if isinstance(raw, str):
+        raw = raw.encode(errors="surrogatepass")
+    return hashlib.sha256(raw.tobytes() if isinstance(raw, np.ndarray) else raw).digest()
