@@ -3,38 +3,26 @@
 import threading
 from typing import Any
 
-import numpy as np
-
 from api.context import parts
 from api.encoders import lexicon_of
-from reaas.certification.threats.pixel_changes import EVERYDAY_CHANGES, changed_image
+from reaas.certification.threats.pixel_changes import changed_image, everyday_sizes_of
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail
 from reaas.words.voters import find_voters
 
-SIDE, CHANGED_SIDE = 256, 512
+SIDE = 256
 _decoding = threading.Lock()  # a photograph can take hundreds of megabytes
 
 
 def pictured(raw: RawInput, radius: float) -> dict[str, Any]:
-    """A large photograph is changed only in its middle, which is still a change of this size."""
+    """Every figure is of the whole picture, however small it is drawn."""
     with _decoding:
         pixels = to_pixels(raw, parts().config.max_pixels)
-        top, left = (max(0, (length - CHANGED_SIDE) // 2) for length in pixels.shape[:2])
-        middle = pixels[top : top + CHANGED_SIDE, left : left + CHANGED_SIDE].copy()
-        shown: dict[str, Any] = {
-            "whole": thumbnail(pixels, SIDE),
-            "part": middle.shape[:2] if middle.shape != pixels.shape else None,
-        }
-        del pixels
-    if radius and (changed := changed_image(middle, radius)):
-        image = changed.original
-        shown["changed"] = changed
-        shown["picture"] = lambda values: thumbnail(values, SIDE)
-        shown["everyday"] = {
-            name: float(np.linalg.norm(change(image) - image))
-            for name, change in EVERYDAY_CHANGES.items()
-        }
+        shown: dict[str, Any] = {"whole": thumbnail(pixels, SIDE)}
+        if radius and (changed := changed_image(pixels, radius)):
+            shown["changed"] = changed
+            shown["picture"] = lambda values: thumbnail(values, SIDE)
+            shown["everyday"] = everyday_sizes_of(pixels)
     return shown
 
 

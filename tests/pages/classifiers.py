@@ -8,7 +8,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from db import tables
-from reaas.report.radius_text import floored
+from reaas.report.radius_text import ceiled, floored
+from tests.client.files import encoded
 from tests.hosted.heads import altered, head_file, host
 from tests.pages.browsing import (
     MARKUP,
@@ -36,6 +37,25 @@ def classify(site, page):
 def shown_pixels(page, title):
     source = page.get_by_alt_text(title).get_attribute("src").partition(",")[2]
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(source)))) / 255
+
+
+def test_the_figures_beside_a_large_photograph_are_of_all_of_it(site, page):
+    # Its middle is flat, so that shifting the middle alone would change nothing.
+    photo = np.full((900, 1500, 3), 128, np.uint8)
+    photo[:100, ::2] = 250
+    file = {"name": "photo.png", "mimeType": "image/png", "buffer": encoded(photo)}
+    host(site.http("alice"), "pets", head_file(site))
+    sign_in(page, f"{site.url}/console/classifiers/pets", site.stack.key("alice"))
+    page.get_by_label("Drop a photograph here").set_input_files(file)
+    result, _ = classify(site, page)
+    radius = result["radius"]
+    levels = floored(255 * radius / photo.size**0.5)
+    assert f"every value by {levels} of 255 levels" in page.inner_text("#answer")
+    brighter, *_, shifted = rows(page, "everyday")
+    sizes = photo.size**0.5 / 255, np.linalg.norm(np.diff(photo / 255, axis=1))
+    assert [brighter[1:], shifted[1:]] == [
+        [ceiled(size), "yes" if size < radius else "no"] for size in sizes
+    ]
 
 
 def test_a_photograph_gets_its_label_its_radius_and_a_change_of_that_size(site, page):

@@ -88,6 +88,17 @@ EVERYDAY_CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def everyday_sizes_of(pixels: np.ndarray) -> dict[str, float]:
+    """The L2 norm of each everyday change to a whole image, unless it is too wide for a JPEG."""
+    if pixels.shape[1] > _JPEG_SIDE:
+        return {}
+    energies = dict.fromkeys(EVERYDAY_CHANGES, 0.0)
+    for strip in map(_values, np.split(pixels, range(_STRIP_ROWS, len(pixels), _STRIP_ROWS))):
+        for name, change in EVERYDAY_CHANGES.items():
+            energies[name] += _energy(change(strip) - strip)
+    return {name: math.sqrt(energy) for name, energy in energies.items()}
+
+
 def everyday_sizes(images: Dataset) -> dict[str, np.ndarray]:
     """The L2 norm of each everyday change, on each image of a sample."""
     sizes, values, count = [], 0, _MEASURED_IMAGES
@@ -95,13 +106,9 @@ def everyday_sizes(images: Dataset) -> dict[str, np.ndarray]:
     if (first := _readable(next(iter(images)))) is not None:
         count = min(count, 1 + _MEASURED_VALUES // first.size)
     for raw in images.sample(count):
-        if (pixels := _readable(raw)) is None or pixels.shape[1] > _JPEG_SIDE:
+        if (pixels := _readable(raw)) is None or not (own := everyday_sizes_of(pixels)):
             continue
-        strips = map(_values, np.split(pixels, range(_STRIP_ROWS, len(pixels), _STRIP_ROWS)))
-        energies = [
-            [_energy(f(strip) - strip) for f in EVERYDAY_CHANGES.values()] for strip in strips
-        ]
-        sizes.append(np.sqrt(np.sum(energies, axis=0)))
+        sizes.append([*own.values()])
         if (values := values + pixels.size) > _MEASURED_VALUES:
             break
     return dict(zip(EVERYDAY_CHANGES, np.array(sizes).T, strict=True)) if sizes else {}
