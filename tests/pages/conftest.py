@@ -24,7 +24,7 @@ from tests.text.encoders import random_encoder
 
 __all__ = ["real_servers", "tiny"]
 
-KEPT_BETWEEN_TESTS = (tables.encoders, tables.encoder_files, tables.blobs)
+KEPT_BETWEEN_TESTS = (tables.noise_secret, tables.encoders, tables.encoder_files, tables.blobs)
 
 
 class Site(SteppedService):
