@@ -31,7 +31,7 @@ def add_certificates(
     """Give each input that was answered its `certificate`."""
     job, span, kind = claim.job, claim.chunk, KINDS[claim.job.kind]
     signer, arguments = current_signer(database), span.arguments or [None] * len(entries)
-    shared = {"version": CERTIFICATE_VERSION, "iat": int(time.time())}
+    shared: dict[str, Any] = {"version": CERTIFICATE_VERSION, "iat": int(time.time())}
     shared |= {"kind": job.kind, "job": job.id, "count": job.total}
     shared |= {"encoder": job.encoder, "encoder_digest": job.encoder_digest}
     shared |= _settings(encoder, request.head)

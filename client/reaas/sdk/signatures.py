@@ -27,7 +27,7 @@ class PublicKeys:
     def __init__(self, key_set: Mapping[str, Any]) -> None:
         if not isinstance(key_set, Mapping) or not isinstance(key_set.get("keys"), list):
             raise ReaasError("the keys are not a jwks.json")
-        self._keys = {}
+        self._keys: dict[str | None, Any] = {}
         for key in key_set["keys"]:
             with suppress(LookupError, TypeError, ValueError, jwt.PyJWTError):
                 if key["crv"] == "Ed25519":

@@ -60,9 +60,8 @@ def submit_verification(
         job = session.submit("verifications", dataset, encoder, labels, whole=True, **fields)
         job.real_ids = dict(zip(session.sent_ids(dataset), dataset.ids, strict=True))
         return job
-    inputs, real_ids = dict(enumerate(_with_negatives(dataset, fields.pop("negatives")))), {}
-    if session.anonymous:
-        inputs, real_ids = _anonymous(inputs)
+    inputs = dict(enumerate(_with_negatives(dataset, fields.pop("negatives"))))
+    inputs, real_ids = _anonymous(inputs) if session.anonymous else (inputs, {})
     job = session.submit("verifications", dataset, encoder, labels, inputs=inputs, **fields)
     job.real_ids = real_ids
     return job
