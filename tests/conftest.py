@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,10 +6,23 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.shared import SHARED, unpack
 
+pytest_plugins = ["tests.tiers"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every library, and a quarter of that time went on looking for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

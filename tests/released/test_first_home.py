@@ -27,10 +27,11 @@ def test_the_stored_home_has_finished_and_unfinished_jobs_of_every_kind():
 
 
 @pytest.mark.slow
-def test_a_home_upgrades_and_its_jobs_finish(servers, receiver, released_code, tmp_path):
+def test_a_home_upgrades_and_its_jobs_finish(servers, receiver, request, tmp_path):
     urls = homes.server_urls(servers)
     if servers:
-        homes.upgrade_postgres(FIRST, tmp_path, released_code, urls, receiver.url)
+        code = request.getfixturevalue("released_code")
+        homes.upgrade_postgres(FIRST, tmp_path, code, urls, receiver.url)
     else:
         homes.upgrade_sqlite(FIRST, tmp_path, receiver.url)
     receiver.requests.clear()

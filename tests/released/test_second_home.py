@@ -31,10 +31,10 @@ def test_the_stored_home_has_queued_jobs_of_each_new_kind_and_a_head_of_each_cer
     assert distance(plain, adapted) > 3 * DRAW_SLACK  # so a lost adapter would show
 
 
-def test_a_home_upgrades_and_its_jobs_finish(servers, released_code, tmp_path):
+def test_a_home_upgrades_and_its_jobs_finish(servers, request, tmp_path):
     urls = homes.server_urls(servers)
     if servers:
-        homes.upgrade_postgres(SECOND, tmp_path, released_code, urls)
+        homes.upgrade_postgres(SECOND, tmp_path, request.getfixturevalue("released_code"), urls)
     else:
         homes.upgrade_sqlite(SECOND, tmp_path)
     signer = check_whole(tmp_path, urls)
