@@ -1,7 +1,7 @@
 """Predictions of a hosted classifier. An input's argument is the most that it can be billed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,7 +17,8 @@ from reaas.schemas import Encoder, Limits, PredictionsRequest
 
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
-_SIGNED = (*_ANSWER, "failure_probability", "draws", "cut_short")
+_GUESS = {"guess": str, "confidence": float, "declined": str}
+_SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "cut_short")
 
 
 def examine_head(content: bytes) -> tuple[HeadFacts, bytes]:
@@ -43,8 +44,13 @@ def hosted_method(
 class PredictionsKind(JobKind[PredictionsRequest]):
     schema = PredictionsRequest
     columns: ClassVar[Columns] = {
-        "image": _ANSWER | _PROOF | INPUT_COLUMNS["image"],
-        "text": _ANSWER | {"radius": int} | _PROOF | INPUT_COLUMNS["text"],
+        "image": _ANSWER | _PROOF | INPUT_COLUMNS["image"] | _GUESS | {"scores": dict},
+        "text": _ANSWER
+        | {"radius": int}
+        | _PROOF
+        | INPUT_COLUMNS["text"]
+        | _GUESS
+        | {"scores": dict},
     }
     method_field = "method"
 
@@ -63,7 +69,10 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     @cached_property
     def _price(self) -> Price:
-        return self._method.price(self.head, self.sizes)
+        price = self._method.price(self.head, self.sizes)
+        each = self._method.plain_queries if self.head.has_plain_head else 0
+        seconds = price.encoder_seconds + each * self.facts.offers["features"]
+        return replace(price, queries=price.queries + each, encoder_seconds=seconds)
 
     @property
     def _asked(self) -> dict[str, Any]:

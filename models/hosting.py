@@ -13,10 +13,11 @@ from kinds.predictions import examine_head, hosted_method
 from models.encoder import AnyEncoder
 from models.runners import ChunkRequest, ChunkResult, run_chunk
 from reaas import schemas
+from reaas.certification.answering import answer
 from reaas.certification.head import Head, parse_head
 from reaas.certification.keyed import derived_key
 from reaas.certification.methods import method_of
-from reaas.certification.purchases import Purchases
+from reaas.certification.purchases import TEST, Purchases
 from reaas.data import Dataset, RawInput
 from reaas.data.dataset import one_by_one
 from reaas.errors import InputError, NoAnswer
@@ -45,15 +46,16 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     ids: list[str] = [*map(str, request.indices)]
     dataset = Dataset(ids, None, described.modality, one_by_one(inputs.__getitem__))  # type: ignore[arg-type]
     try:
-        outcome = method.certify(Purchases(service, described, noise_key=key), head, dataset)
+        outcome = answer(method, Purchases(service, described, TEST, noise_key=key), head, dataset)
     except NoAnswer as failure:
         return ChunkResult([failure.errors[i] for i in range(len(ids))], [{} for _ in ids])
 
-    def answer(position: int, row: dict[str, Any]) -> dict[str, Any]:
+    def values_of(position: int, row: dict[str, Any]) -> dict[str, Any]:
         charged = outcome.charge(position)
         return {
             "label": row["prediction"],
             "radius": row["radius"],
+            **{name: row.get(name) for name in ("guess", "confidence", "declined", "scores")},
             "threat": outcome.threat.name,
             "method": method.proof,
             "failure_probability": outcome.failure_probability,
@@ -63,7 +65,7 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
         }
 
     rows = list(outcome.rows())
-    values = [{} if row["error"] else answer(i, row) for i, row in enumerate(rows)]
+    values = [{} if row["error"] else values_of(i, row) for i, row in enumerate(rows)]
     return ChunkResult([row["error"] for row in rows], values)
 
 

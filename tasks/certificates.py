@@ -17,7 +17,12 @@ from reaas.data.inputs import input_sha256
 from reaas.schemas.classifiers import CERTIFICATE_VERSION
 
 # The claims that a head's settings give, where it has them.
-_OF_THE_HEAD = {"sigma": "sigma", "tokeniser": "tokeniser", "requested_radius": "radius"}
+_OF_THE_HEAD = {
+    "sigma": "sigma",
+    "tokeniser": "tokeniser",
+    "requested_radius": "radius",
+    "unknown": "unknown",
+}
 
 
 def add_certificates(

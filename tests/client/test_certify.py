@@ -41,7 +41,8 @@ def test_the_summary_follows_from_the_results(first):
     rows = read_results(out)
     assert (
         ",".join(rows[0])
-        == "id,label,prediction,feature_radius,radius,radius_linf,width,height,error"
+        == "id,label,prediction,feature_radius,radius,radius_linf,width,height,error,"
+        "guess,confidence,declined"
     )
     radii = np.array([float(row["radius"]) * (row["label"] == row["prediction"]) for row in rows])
     assert summary == json.loads((out / "summary.json").read_text())

@@ -179,19 +179,19 @@ class UnprovenOptions(MethodOptions):
 class Unproven(Method):
     """Answers from features, with radius 0, and keeps a file of its own."""
 
-    declared, sentences = UnprovenOptions, "methods/bounds/sentences.html"
+    declared, plain_queries, sentences = UnprovenOptions, 0, "methods/bounds/sentences.html"
 
     def estimate(self, train, test):
         return Estimate(len(train or ()), len(test), 0.0)
 
     def fit(self, purchases, data):
-        features = purchases.training_features("Training", data).features
+        features = purchases.features("Training", data).features
         return Fitted(
             replace(reaas.train_head(features, data.labels, **QUICK), certifier=self.name)
         )
 
     def certify(self, purchases, head, inputs):
-        results = purchases.buy("Test", "features", inputs)
+        results = purchases.features("Test", inputs)
         predictions = ByBounds.adopt(head).predict(np.asarray(results.features))
         restored = self.run.head_from and (self.run.head_from / "own.txt").read_text()
         summary = {"method": None, "restored": restored}

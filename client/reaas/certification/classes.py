@@ -10,6 +10,7 @@ from reaas.certification.outcome import Outcome
 from reaas.report.intervals import Share
 
 _MARKED_WEAK = 3
+_UNEVEN = 3  # the largest class over the smallest
 _MATRIX_CLASSES = 10
 
 
@@ -20,6 +21,7 @@ class ClassRow:
     certified: dict[float, Share]  # by radius
     acr: float
     mistaken_for: str | None  # its commonest wrong answer
+    precision: Share  # of the inputs that got this answer, those that are of this class
 
 
 def class_rows(outcome: Outcome, radii: Sequence[float]) -> list[ClassRow]:
@@ -31,6 +33,7 @@ def class_rows(outcome: Outcome, radii: Sequence[float]) -> list[ClassRow]:
     certified, counted_radii = {it: outcome.certified(it) for it in radii}, outcome.counted_radii
     # Of a class's mistakes, the commonest comes last and so stays.
     mistaken_for = dict(pair for pair, _ in reversed(_mistakes(outcome).most_common()))
+    answered = Counter(_answers(outcome))
     return [
         ClassRow(
             name,
@@ -38,9 +41,35 @@ def class_rows(outcome: Outcome, radii: Sequence[float]) -> list[ClassRow]:
             {radius: Share.of(each[members[name]]) for radius, each in certified.items()},
             float(counted_radii[members[name]].mean()),
             mistaken_for.get(name),
+            Share(int(outcome.counted[members[name]].sum()), answered[name]),
         )
         for name in sorted(members, key=numbers_in_order)
     ]
+
+
+def class_figures(outcome: Outcome, radius: float) -> dict[str, Any]:
+    """For summary.json. `certified` is at `radius`."""
+    if outcome.test.labels is None:
+        return {"classes": None, "balanced_accuracy": None}
+    classes = {
+        row.name: {
+            "count": row.accuracy.total,
+            "accuracy": row.accuracy.value,
+            "precision": row.precision.value if row.precision.total else None,
+            "certified": row.certified[radius].value,
+        }
+        for row in class_rows(outcome, [radius])
+    }
+    balanced = sum(own["accuracy"] or 0 for own in classes.values()) / len(classes)
+    return {"classes": classes, "balanced_accuracy": balanced}
+
+
+def rare_class(rows: Sequence[ClassRow]) -> ClassRow | None:
+    """The smallest class, where one other is most of the data: overall figures then hide it."""
+    counts = [row.accuracy.total for row in rows]
+    if len(rows) < 2 or max(counts) < max(sum(counts) / 2, _UNEVEN * min(counts)):
+        return None
+    return rows[counts.index(min(counts))]
 
 
 def weakest_first(rows: Sequence[ClassRow], radius: float) -> list[ClassRow]:

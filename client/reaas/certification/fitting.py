@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from reaas.bounds import Graph, Layer, Linear
+from reaas.certification.ridge import class_weights
 from reaas.errors import DataError
 
 WARM_UP_SHARE = 0.05
@@ -41,6 +43,11 @@ class Task:
             raise DataError("every training input has the same features, so nothing can be learnt")
         x = torch.cat([((torch.tensor(block) - mean) @ axes / spread).float() for block in blocks])
         return cls(x, torch.from_numpy(targets), int(targets.max()) + 1, mean, axes, spread)
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """Of each class in a loss, so that a rare one is not given up."""
+        return torch.from_numpy(class_weights(self.y.numpy(), self.class_count)).float()
 
     def select(self, rows: Tensor) -> "Task":
         return replace(self, x=self.x[rows], y=self.y[rows])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from reaas.bounds import Graph
 from reaas.bounds.rounding import Rounding
 from reaas.bounds.storage import build_graph, describe_graph
 from reaas.certification.head_file import FORMAT_VERSION, HEADER_KEY, header_text
+from reaas.certification.plain import PREFIX, PlainHead
 from reaas.errors import ReaasError
 
 
@@ -32,6 +34,7 @@ class Head:
     validation: dict[str, float] = field(default_factory=dict)
     encoder_digest: str | None = None
     tensors: dict[str, Tensor] = field(default_factory=dict)  # the method's own, beside the graph
+    plain: PlainHead | None = None
 
     @classmethod
     def of(cls, head: "Head", **more: Any) -> Self:
@@ -61,7 +64,9 @@ class Head:
             "encoder_digest": encoder_digest or self.encoder_digest,
             "format_version": FORMAT_VERSION,
         }
-        del header["tensors"]
+        del header["tensors"], header["plain"]
+        for name, values in vars(self.plain).items() if self.plain else ():
+            tensors[PREFIX + name] = torch.tensor(values)
         safetensors.torch.save_file(tensors | self.tensors, path, {HEADER_KEY: json.dumps(header)})
 
     def check_encoder(self, digest: str | None) -> None:
@@ -84,7 +89,12 @@ def parse_head(content: bytes) -> Head:
             f"it has format version {version}, and this release reads {FORMAT_VERSION}"
         )
     own = {name: tensors.pop(name) for name in list(tensors) if not name[:1].isdigit()}
-    return Head(**header | {"graph": build_graph(header["graph"], tensors)}, tensors=own)
+    graph, plain = build_graph(header["graph"], tensors), None
+    if PREFIX + "weight" in own:
+        plain = PlainHead(*(own.pop(PREFIX + part.name).numpy() for part in fields(PlainHead)))
+        if not plain.fits(len(header["classes"]), graph.input_shape[0]):
+            raise ValueError("its plain head has the wrong shape")
+    return Head(**header | {"graph": graph}, tensors=own, plain=plain)
 
 
 def read_head(path: str | Path, certifiers: Collection[str]) -> Head:

@@ -15,6 +15,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from safetensors import SafetensorError, deserialize
 
+from reaas.certification.plain import MOST_UNKNOWN, PREFIX, PlainHead
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import Name
 
@@ -35,6 +36,7 @@ class HeadFacts:
     widths: list[int]  # of the features, and after each linear layer
     radius: float | None  # that it was trained for, where its answers depend on that
     settings: dict[str, Any] = field(default_factory=dict)  # those that its method checked
+    has_plain_head: bool = False
 
     @property
     def seconds(self) -> float:
@@ -150,12 +152,24 @@ class HeadFile:
 
     def facts(self, widths: list[int]) -> HeadFacts:
         """Once its method has examined it."""
+        if has_plain_head := PREFIX + "weight" in self.tensors:
+            self._take_plain_head(widths[0])
         if self.tensors:
             raise DataError(f"the head has a tensor that nothing uses, {min(self.tensors)[:100]!r}")
         if (digest := self._header.encoder_digest) is None:
             raise DataError("the head names no encoder: save it with `encoder_digest`")
         radius = self._checked.get("radius")
-        return HeadFacts(self.certifier, self.classes, digest, widths, radius, self._checked)
+        return HeadFacts(
+            self.certifier, self.classes, digest, widths, radius, self._checked, has_plain_head
+        )
+
+    def _take_plain_head(self, dimension: int) -> None:
+        columns = {"weight": [dimension], "bias": [], "centres": [dimension], "cut": []}
+        plain = PlainHead(*(self.take(PREFIX + name, *shape) for name, shape in columns.items()))
+        if not plain.fits(len(self.classes), dimension):
+            raise DataError("the head's plain tensors have the wrong shape")
+        if len(plain.centres):  # so that no certificate leaves out that it may decline
+            self.number("unknown", most=MOST_UNKNOWN)
 
     def _take_layer(self, number: int, before: int, limit: int) -> int:
         width = len(self.take(f"{number}.weight", before))

@@ -11,7 +11,7 @@ import numpy as np
 from reaas import schemas
 from reaas.certification.options import CertifyOptions, MethodOptions
 from reaas.certification.outcome import Outcome
-from reaas.certification.purchases import Purchases
+from reaas.certification.purchases import TEST, Purchases
 from reaas.certification.threats import THREATS, Threat
 from reaas.data import Dataset
 from reaas.data.dataset import size_of
@@ -77,6 +77,7 @@ class Method(ABC, Generic[Options]):
     # Without trials the training data has no say, and the first encoder that suits is taken.
     has_trials: ClassVar[bool] = True
     preferred_encoders: ClassVar[Sequence[str]] = ()  # ready-made ones, the best first
+    plain_queries: ClassVar[int] = 1  # for an input's `plain_features`, beyond its own bill
 
     def __init__(
         self,
@@ -99,6 +100,14 @@ class Method(ABC, Generic[Options]):
     @property
     def sentences(self) -> str:
         return f"methods/{self.declared.__module__.rpartition('.')[2]}/sentences.html"
+
+    @property
+    def unknown(self) -> float:
+        """The share of ordinary inputs that a new head may decline as unknown."""
+        if self.run.unknown is not None:
+            return float(self.run.unknown)
+        is_pretrained = self.encoder.modality == "image" and not self.encoder.methods
+        return self.threat.usual_unknown if is_pretrained else 0.0
 
     @classmethod
     def threat_on(cls, encoder: schemas.Encoder) -> Threat:
@@ -140,6 +149,11 @@ class Method(ABC, Generic[Options]):
     @abstractmethod
     def certify(self, purchases: Purchases, head: Any, inputs: Dataset) -> Outcome:
         """`head` is what `fit` or `adopt` gave."""
+
+    def plain_features(self, purchases: Purchases, inputs: Dataset) -> np.ndarray | None:
+        """For the plain head: a row for each input as it is, or of NaN. None goes without it."""
+        label = "Test features" if purchases.purpose == TEST else "Training features"
+        return purchases.features(label, inputs).require_features()
 
     def keep(self, out: Path, head: "Head") -> None:
         """Write what `--from` will need."""

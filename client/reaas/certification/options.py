@@ -82,6 +82,12 @@ class CertifyOptions:
         bool, "Let the choice fall on an encoder whose terms restrict its use.", False
     )
     certifier: str | None = flag(str, "The proof: {certifiers}.")
+    unknown: float | None = flag(
+        float,
+        "Decline inputs unlike the training data, and with them this share of ordinary ones. "
+        "0.01 on pretrained image encoders, except against poison; else 0.",
+        metavar="SHARE",
+    )
     limit: int | None = flag(int, "Take the first N test inputs.", metavar="N")
     radii: Sequence[float] | None = flag(str, "Where to read the curve, such as 36/255,0.25,0.5.")
     resize: int | None = flag(
@@ -112,7 +118,10 @@ class CertifyOptions:
             raise OptionError("split", "goes with --data, in place of --train and --test")
         if self.radii is not None and not all(0 <= radius < math.inf for radius in self.radii):
             raise OptionError("radii", "must be finite and not negative")
-        self.refuse_beside_saved_head({"certifier": self.certifier, "seed": self.seed})
+        if self.unknown is not None and not 0 <= self.unknown <= 0.5:
+            raise OptionError("unknown", f"is a share from 0 to 0.5, not {self.unknown}")
+        settled = ("certifier", "seed", "unknown")
+        self.refuse_beside_saved_head({name: getattr(self, name) for name in settled})
 
     @property
     def any_encoder(self) -> bool:

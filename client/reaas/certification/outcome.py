@@ -18,6 +18,8 @@ from reaas.sdk.results import Results, write_csv
 SUMMARY_FILE = "summary.json"
 RESULTS_FILE = "results.csv"
 SUMMARY_VERSION = 1
+# Why an input has no label: it is unlike the training data, or nothing could be proven.
+UNKNOWN, UNSURE = "unknown", "unsure"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)  # warnings, printed and reported
     # By position, what a hosted prediction bills: queries, or things that a job buys only once.
     charge: Callable[[int], int | list[str]] = lambda position: 1
+    plain_guesses: list[str | None] | None = None  # the plain head's own answers
 
     @cached_property
     def radii(self) -> np.ndarray:
@@ -96,6 +99,9 @@ class Outcome:
             "certified_accuracy": shares if labelled else None,
             "failed": len(self.answers.errors),
             "abstained": int(self.abstained.sum()),
+            "unknown": sum(values.get("declined") == UNKNOWN for values in self.answers.values),
+            "plain_accuracy": self._share_right(self.plain_guesses),
+            "calibration_error": self._calibration_error(),
         }
         if not labelled:
             figures |= {"mean_radius": mean_radius, "certified_share": shares}
@@ -109,12 +115,28 @@ class Outcome:
             "version": SUMMARY_VERSION,
         }
 
+    def _share_right(self, guesses: list[str | None] | None) -> float | None:
+        if guesses is None or self.test.labels is None:
+            return None
+        return float(np.mean(np.array(guesses) == np.array(self.test.labels, object)))
+
+    def _calibration_error(self) -> float | None:
+        """The mean gap between confidence and being right, over ten ranges of confidence."""
+        rows = [row for row in self.rows() if "confidence" in row and row["label"] is not None]
+        if not rows:
+            return None
+        confidences = np.array([row["confidence"] for row in rows])
+        gaps = confidences - [row["guess"] == row["label"] for row in rows]
+        ranges = np.minimum(10 * confidences, 9).astype(int)
+        return float(np.abs(np.bincount(ranges, gaps)).sum() / len(rows))
+
     def save(self, out: Path, summary: dict[str, Any]) -> None:
         columns = ["id", "label", "prediction"]
         if self.feature_radii is not None:
             columns.append("feature_radius")
         columns += ["radius", "radius_linf", "width", "height", "error"]
-        write_csv(out / RESULTS_FILE, [*columns, *self.threat.columns, *self.columns], self.rows())
+        columns += [*self.threat.columns, *self.columns, "guess", "confidence", "declined"]
+        write_csv(out / RESULTS_FILE, columns, self.rows())
         (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -125,6 +147,8 @@ class Outcome:
             if error is None:
                 row = self.threat.blank_cells() | row | {"prediction": self.predictions[i]}
                 row["radius"] = (int if self.threat.whole else float)(self.radii[i])
+                row.setdefault("guess", self.predictions[i])
+                row.setdefault("declined", UNSURE if self.predictions[i] is None else None)
                 if self.feature_radii is not None:
                     row["feature_radius"] = float(self.feature_radii[i])
             yield row

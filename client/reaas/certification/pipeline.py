@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from reaas.certification.advice import better_encoder, chance_notes
+from reaas.certification.answering import answer, with_plain_head
 from reaas.certification.choosing import choosing_cost, run_trials
+from reaas.certification.classes import class_figures
 from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.purchases import CHOOSING, TEST, TRAINING, Purchases
@@ -71,19 +73,20 @@ def run(
         for kind in ("samples", "views"):  # their results are large
             session.discard_jobs(kind)
         trials, purchases = [], Purchases(session, method.encoder)
-        left_out: dict[int, str] = {}
+        unread: dict[int, str] = {}
         if request.train is not None:
             if len(request.candidates) > 1:
                 trials = run_trials(session, request.candidates, request.train, options)
                 method, purchases = trials[0].method, trials[0].purchases
             purchases.purpose = TRAINING
             fitted = method.fit(purchases, request.train)
-            head, left_out = fitted.head, fitted.errors
-            for line in Results(request.train.ids, [], left_out).failures():
+            unread = fitted.errors
+            head, _left_out = with_plain_head(method, purchases, fitted.head, request.train)
+            for line in Results(request.train.ids, [], unread).failures():
                 say(f"Left out of training: {line}")
         assert head is not None
         purchases.purpose = TEST
-        outcome = method.certify(purchases, head, request.test)
+        outcome = answer(method, purchases, head, request.test)
         for line in outcome.answers.failures():
             say(f"Counted as wrong: {line}")
         findings = outcome.notes + chance_notes(outcome, head, request.train)
@@ -93,10 +96,11 @@ def run(
         spent[CHOOSING] = choosing_cost(trials)
         marks = outcome.marks(options.radii, options.radius)
         summary = outcome.figures(marks) | {
+            **class_figures(outcome, options.radius or marks[0]),
             "radius": None if options.radius is None else float(options.radius),
             "queries_spent": {**spent, "total": sum(spent.values())},
             "training_count": len(request.train or ()),
-            "training_failed": len(left_out),
+            "training_failed": len(unread),
             "data": request.sources(),
             "modality": request.test.modality,
             "resize": options.resize,

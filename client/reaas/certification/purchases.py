@@ -46,7 +46,10 @@ class Purchases:
     spent: Counter[str] = field(default_factory=Counter)
     # When hosted, the secret that any noise of the method's own follows from.
     noise_key: bytes | None = field(default=None, repr=False)
-    _training_features: list[Results] = field(default_factory=list)
+    # Positions of the test inputs that will be declined as unknown. A method may skip their proofs.
+    unwanted: set[int] = field(default_factory=set)
+    # Those of training inputs, and those of test inputs, whose ids may be the same.
+    _features: tuple[list[Results], list[Results]] = field(default_factory=lambda: ([], []))
 
     def buy(
         self,
@@ -63,18 +66,19 @@ class Purchases:
         self.spent[TRAINING if for_training else self.purpose] += results.queries
         return results
 
-    def training_features(self, label: str, data: Dataset) -> Results:
-        """Features of the run's training data, or of a part of it. None is bought twice."""
-        held = {name for bought in self._training_features for name in bought.ids}
-        missing = [position for position, name in enumerate(data.ids) if name not in held]
+    def features(self, label: str, inputs: Dataset) -> Results:
+        """None is bought twice. Outside the test, `inputs` are of the run's training data."""
+        earlier = self._features[self.purpose == TEST]
+        held = {name for bought in earlier for name in bought.ids}
+        missing = [position for position, name in enumerate(inputs.ids) if name not in held]
         if missing:
-            bought = self.buy(label, "features", data.select(missing), for_training=True)
-            self._training_features.append(bought)
-            if len(missing) == len(data):
-                return bought
-        positions = {name: position for position, name in enumerate(data.ids)}
-        features = Results.blank(data.ids)
-        for bought in self._training_features:
+            new = inputs if len(missing) == len(inputs) else inputs.select(missing)
+            earlier.append(self.buy(label, "features", new, for_training=self.purpose != TEST))
+        if whole := [bought for bought in earlier if bought.ids == inputs.ids]:
+            return whole[0]
+        positions = {name: position for position, name in enumerate(inputs.ids)}
+        features = Results.blank(inputs.ids)
+        for bought in earlier:
             if rows := [row for row, name in enumerate(bought.ids) if name in positions]:
                 features.insert([positions[bought.ids[row]] for row in rows], bought.select(rows))
         return features

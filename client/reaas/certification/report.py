@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.classes import class_rows, confusion, marked_weak, weakest_first
+from reaas.certification.classes import (
+    ClassRow,
+    class_rows,
+    confusion,
+    marked_weak,
+    rare_class,
+    weakest_first,
+)
 from reaas.certification.curves import falling_curves
 from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
@@ -40,6 +47,7 @@ def write_report(
     radii = sorted({lead, *radii})
     certified = {radius: Share.of(outcome.certified(radius)) for radius in radii}
     classes = class_rows(outcome, radii)
+    rare = rare_class(classes) if labels else None
     ranked = weakest_first(classes, lead)
     examples = _examples(client, encoder, outcome, _example_positions(outcome, lead))
     typical = next(iter(examples["typical"]), None) if lead else None
@@ -71,6 +79,8 @@ def write_report(
         mean_radius=float(outcome.counted_radii.mean()),
         curves=falling_curves([outcome], radii),
         classes=classes,
+        rare=rare,
+        false_alarms=rare and _false_alarms(rare, len(outcome.test)),
         ranked=ranked,
         weak=marked_weak(ranked, lead, certified[lead]),
         confusion=labels and confusion(outcome),
@@ -81,6 +91,10 @@ def write_report(
         changed=typical and threat.changed(typical["shown"], lead),
         failures=outcome.answers.failures(),
     )
+
+
+def _false_alarms(rare: ClassRow, count: int) -> Share:
+    return Share(rare.precision.total - rare.precision.count, count - rare.accuracy.total)
 
 
 def _attack(outcome: Outcome) -> dict[str, Any]:

@@ -87,9 +87,24 @@ def open_request(
             remarks.append(f"The terms of {encoder.name}: {encoder.terms}")
     if options.radius is not None and (shortfall := candidates[0].threat.shortfall):
         notes.append(shortfall)
-    estimates = [method.estimate(trained, tested) for method in candidates]
+    has_plain_head = saved is None or saved.plain is not None
+    estimates = [_estimate(method, trained, tested, has_plain_head) for method in candidates]
     notes += dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings)
     return CertifyRequest(options, trained, saved, tested, candidates, estimates, notes, remarks)
+
+
+def _estimate(
+    method: Method, train: Dataset | None, test: Dataset, has_plain_head: bool
+) -> Estimate:
+    own, each = method.estimate(train, test), method.plain_queries if has_plain_head else 0
+    training, tests = each * len(train or ()), each * len(test)
+    return replace(
+        own,
+        training=own.training + training,
+        test=own.test + tests,
+        seconds=own.seconds + (training + tests) * method.seconds("features"),
+        expected=own.expected and own.expected + training + tests,
+    )
 
 
 def _open_data(

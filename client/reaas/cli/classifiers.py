@@ -100,7 +100,14 @@ def predict(
         for fault in check_folder(out, PublicKeys(keys)).faults[:1]:
             client.progress.say(f"Warning: `reaas check` will refuse this folder, for {fault}")
     shown = [found[i] for i in range(len(found))[: _ROWS_BESIDE_A_FILE if out else None]]
-    names = ["id", "label", "radius", *([f"holds at {radius}"] if needed else [])]
+    names = [
+        "id",
+        "label",
+        "radius",
+        *([f"holds at {radius}"] if needed else []),
+        "guess",
+        "confidence",
+    ]
     print_listing(names, (_row(answer, needed) for answer in shown))
     if len(shown) < len(found):
         print(f"and {len(found) - len(shown):,} more")
@@ -162,7 +169,12 @@ def _promise(claims: list[dict[str, Any]]) -> str:
 
     if (threat := THREATS.get(claims[0]["threat"])) is None:
         raise ReaasError("this release cannot say what that threat means; upgrade the client")
-    return f"{threat.in_words(claims)} That makes a label stable. It does not make it right."
+    unknown = ""
+    if "unknown" in claims[0]:
+        unknown = " A changed input may also be declined as unknown, but never gets another label."
+    return (
+        f"{threat.in_words(claims)}{unknown} That makes a label stable. It does not make it right."
+    )
 
 
 def _row(prediction: "Prediction", needed: float | None) -> list[object]:
@@ -171,8 +183,9 @@ def _row(prediction: "Prediction", needed: float | None) -> list[object]:
     from reaas.certification.threats import THREATS
 
     if prediction.radius is None or prediction.threat is None:
-        return [prediction.id, "(failed)", None, *([False] if needed else [])]
+        return [prediction.id, "(failed)", None, *([False] if needed else []), None, None]
     threat, label = THREATS[prediction.threat], prediction.label
     radius = f"{prediction.radius}{threat.unit}" if threat.whole else floored(prediction.radius, 4)
     holds = [bool(threat.covers(np.array(prediction.radius), needed))] if needed else []
-    return [prediction.id, "(abstains)" if label is None else label, radius, *holds]
+    label = f"({prediction.declined})" if label is None else label
+    return [prediction.id, label, radius, *holds, prediction.guess, prediction.confidence]

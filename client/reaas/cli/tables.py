@@ -40,6 +40,12 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     else:
         shares, mean = summary["certified_accuracy"], ("ACR", summary["acr"])
         rows.append(("Accuracy", f"{summary['accuracy']:.1%}"))
+        if (plain := summary.get("plain_accuracy")) is not None:
+            rows.append(("Plain head, unproven", f"{plain:.1%}"))
+        if (balanced := summary.get("balanced_accuracy")) and abs(
+            balanced - summary["accuracy"]
+        ) > 0.005:
+            rows.append(("Balanced accuracy", f"{balanced:.1%}"))
         share_name = "Certified at {}"
     rows += [(share_name.format(radius), f"{share:.1%}") for radius, share in shares.items()]
     rows.append((mean[0], f"{floored_places(mean[1])}{unit}"))

@@ -58,6 +58,14 @@ class Result(BaseModel):
         None, description="The views' numbers, where they were chosen."
     )
     label: str | None = Field(None, description="A classifier's answer; null if it abstains.")
+    guess: str | None = Field(None, description="The likeliest class, even without a `label`.")
+    confidence: float | None = Field(
+        None, description="The guess's chance of being right; unproven."
+    )
+    declined: str | None = Field(None, description="Why `label` is null: unsure or unknown.")
+    scores: dict[str, float] | None = Field(
+        None, description="The five likeliest classes' chances."
+    )
     threat: str | None = Field(None, description="What its `radius` counts: l2, synonyms or edits.")
     queries: int | None = Field(None, description="What this prediction was billed.")
     certificate: str | None = Field(None, description="A compact JWS, signed with Ed25519.")

@@ -17,9 +17,9 @@ from reaas.errors import InputError, ReaasError
 from reaas.sdk.predictions import (
     CERTIFICATES_FILE,
     COLUMNS,
+    GUESS_COLUMNS,
     RESULTS_FILE,
     ROWS_PREFIX,
-    SIGNED_COLUMNS,
     rows_reference,
 )
 from reaas.sdk.signatures import PublicKeys
@@ -91,9 +91,9 @@ def _checked_row(row: dict[str, str] | None, line: Any, keys: PublicKeys) -> Cla
     signed_id = claims["input_id"]
     if (row["id"], line["id"]) != (as_cell(signed_id), signed_id):
         raise ReaasError(f"the certificate in its place is that of {signed_id!r}")
-    for name in (*SIGNED_COLUMNS, "error"):
-        if not _agrees(row[name], signed := claims.get(name)):
-            raise ReaasError(f"its {name} is {row[name]!r}, and the certificate's is {signed!r}")
+    for name, cell in row.items():
+        if name != "id" and not _agrees(cell, signed := claims.get(name)):
+            raise ReaasError(f"its {name} is {cell!r}, and the certificate's is {signed!r}")
     return claims
 
 
@@ -187,12 +187,12 @@ def _rows(path: Path) -> Iterator[dict[str, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = filter(any, csv.reader(file))
-            if next(rows, None) != COLUMNS:
+            if (names := next(rows, [])) not in (COLUMNS, COLUMNS[: -len(GUESS_COLUMNS)]):
                 raise ValueError(f"its first line must be {','.join(COLUMNS)}")
             for number, cells in enumerate(rows, start=1):
-                if len(cells) != len(COLUMNS):
+                if len(cells) != len(names):
                     raise ValueError(f"{_named(number, cells[0])} has {len(cells)} cells")
-                yield dict(zip(COLUMNS, cells, strict=True))
+                yield dict(zip(names, cells, strict=True))
     except (ValueError, csv.Error) as error:
         raise ReaasError(f"{path} is not as `reaas predict` wrote it: {error}") from None
 

@@ -14,7 +14,8 @@ from reaas.sdk.results import Results, write_csv
 RESULTS_FILE, CERTIFICATES_FILE, KEYS_FILE = "results.csv", "certificates.jsonl", "jwks.json"
 # Each is a claim of the row's certificate. A column that is not signed would pass for one that is.
 SIGNED_COLUMNS = ("label", "radius", "threat", "method", "failure_probability", "draws")
-COLUMNS = ["id", *SIGNED_COLUMNS, "error"]
+GUESS_COLUMNS = ("guess", "confidence", "declined")  # signed too; older folders lack them
+COLUMNS = ["id", *SIGNED_COLUMNS, "error", *GUESS_COLUMNS]
 ROWS_PREFIX = "rows:"
 
 
@@ -30,6 +31,10 @@ class Prediction:
     draws: int | None
     certificate: str | None
     error: str | None
+    guess: str | None  # the likeliest class, even without a label
+    confidence: float | None  # a calibrated chance that the guess is right, which is not proven
+    declined: str | None  # "unsure" or "unknown", where there is no label
+    scores: dict[str, float] | None  # the chances of the five likeliest classes
 
 
 class Predictions(Results):

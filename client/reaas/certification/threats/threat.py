@@ -26,6 +26,7 @@ class Threat(ABC):
     modalities: Sequence[str] = ("image",)
     is_usual = True  # whether --radius may mean it without --threat
     default_radius: float | None = None  # when it is asked for without --radius
+    usual_unknown = 0.01  # the default of --unknown, on pretrained image encoders
     axis: str  # the title of the report's curve
     unit = ""  # follows a printed radius
     whole = False  # whether radii are whole numbers

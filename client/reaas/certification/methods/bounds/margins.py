@@ -31,6 +31,7 @@ class _LastLayer(nn.Module):
         rows = fit.noise(torch.empty(fit.task.class_count, width))
         self.rows = nn.Parameter(F.normalize(rows))
         self.bias = nn.Parameter(torch.zeros(len(rows)))
+        self._weights = fit.task.weights
 
     def loss(self, hidden: Tensor, y: Tensor, temperature: float) -> Tensor:
         """Cross-entropy on each other class's signed distance, so that no scaling can lower it."""
@@ -39,7 +40,8 @@ class _LastLayer(nn.Module):
         distances = (gram.diagonal()[:, None] + gram.diagonal() - 2 * gram).clamp(min=1e-6).sqrt()
         true = F.one_hot(y, len(self.rows))
         radii = (logits.gather(1, y[:, None]) - logits) / distances[y] * (1 - true)
-        return F.cross_entropy(-radii / (temperature * INPUT_SPREAD) - LOGIT_MARGIN * true, y)
+        scores = -radii / (temperature * INPUT_SPREAD) - LOGIT_MARGIN * true
+        return F.cross_entropy(scores, y, self._weights)
 
 
 def fit_linear(fit: Fit, temperature: float | None) -> Graph:

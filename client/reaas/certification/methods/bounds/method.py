@@ -33,7 +33,7 @@ _CROWN_TRIALS = 8  # of a usual search, which stops at 40
 
 
 class ByBounds(Method[Options]):
-    declared = Options
+    declared, plain_queries = Options, 0
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -82,7 +82,7 @@ class ByBounds(Method[Options]):
 
     def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """The sample's features are bought in one job, and serve the real training too."""
-        features_of = partial(purchases.training_features, f"Trying {self.encoder.name}")
+        features_of = partial(purchases.features, f"Trying {self.encoder.name}")
         features_of(data.select(split.fitted + split.held_out))
         fitted = data.select(split.fitted)
         head = self._trained(purchases, fitted, features_of(fitted), probing=not self._is_slow)
@@ -101,11 +101,11 @@ class ByBounds(Method[Options]):
         return self._frugally(search, self._searched(split), self.run.radius)
 
     def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
-        features = purchases.training_features("Training features", data)
+        features = purchases.features("Training features", data)
         return Fitted(self._trained(purchases, data, features), features.errors)
 
     def certify(self, purchases: Purchases, head: "FeatureHead", inputs: Dataset) -> Outcome:
-        features = purchases.buy("Test features", "features", inputs)
+        features = purchases.features("Test features", inputs)
         return self._outcome(purchases, head, inputs, features, self.options.attack)
 
     @classmethod

@@ -37,7 +37,9 @@ def fit_mlp(fit: Fit, sigma: float | None) -> Graph:
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
         noisy = x + sigma * fit.noise(x) if sigma else x
-        return F.cross_entropy(Graph.chain(x.shape[1:], layers()).forward(noisy), y)
+        return F.cross_entropy(
+            Graph.chain(x.shape[1:], layers()).forward(noisy), y, fit.task.weights
+        )
 
     optimizer = torch.optim.SGD([*weights, *biases], RATE, momentum=0.9, weight_decay=5e-4)
     fit.descend(loss, [optimizer], BATCH)

@@ -34,7 +34,7 @@ _SECONDS_A_SCORE = 1e-7  # of one word for one class
 
 
 class ByEdits(Method[Options]):
-    declared = Options
+    declared, plain_queries = Options, 0
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -111,6 +111,19 @@ class ByEdits(Method[Options]):
             whole_texts=self._comparison(purchases, head, inputs),
         )
         return outcome
+
+    def plain_features(self, purchases: Purchases, inputs: Dataset) -> np.ndarray:
+        """The mean of each text's words, since the service sees no text whole."""
+        corpus, bank = self._corpus(inputs), self._bank
+        bank.buy(purchases, "Test words", corpus.parts)  # those of training are in the bank
+        rows = bank.rows(corpus.parts)
+        means = np.full((len(inputs), self.encoder.dimension), np.nan, np.float32)
+        for position in range(len(inputs)):
+            own = rows[corpus.text(position)]
+            if (known := own >= 0).any():
+                shares = corpus.shares(position)[known]
+                means[position] = shares @ bank.features[own[known]] / shares.sum()
+        return means
 
     def keep(self, out: Path, head: "Head") -> None:
         self._bank.save(out)

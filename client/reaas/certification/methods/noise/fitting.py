@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reaas.bounds import Graph, Linear
 from reaas.certification.fitting import Task
+from reaas.certification.ridge import class_weights
 from reaas.certification.threads import one_thread
 
 FOLDS = 4
@@ -52,8 +53,10 @@ class NoisyTask:
         variances, axes = torch.linalg.eigh(noise)
         self._frame = axes / (variances.clamp(min=0) + _RIDGE * level).sqrt()
         self._x = task.x @ self._frame
-        # Every image counts the same, however many draws it has.
-        self._weights = torch.from_numpy(1 / np.bincount(draws.images)[draws.images]).float()
+        # Every class counts the same, and every image in it, however many draws it has.
+        by_class = class_weights(targets[np.unique(draws.images)], self._classes)
+        weights = by_class[targets[draws.images]] / np.bincount(draws.images)[draws.images]
+        self._weights = torch.from_numpy(weights).float()
 
     @one_thread()
     def head(self, steadiness: float) -> Graph:

@@ -91,6 +91,8 @@ class ByNoise(Method[Options]):
             Ballot, len(head.classes), radius=self._radius, alpha=alpha, max_draws=most
         )
         ballots, answers = poll(purchases, inputs, sigma, partial(votes, head), new_ballot, most)
+        for position in purchases.unwanted:  # their sizes, which no draw has told
+            answers.values[position] |= purchases.features("Features", inputs).values[position]
         for ballot, values in zip(ballots, answers.values, strict=True):
             if ballot:
                 radius = ballot.proven_radius()
@@ -103,6 +105,8 @@ class ByNoise(Method[Options]):
             "per_training_input": self._plan.queries / self._plan.count if self._plan else 0,
             "per_test_input": answers.queries / len(inputs),
         }
+        clean = head.plain is not None
+        queries = {name: count + clean if count else 0 for name, count in draws.items()}
         figures = {"method": self.proof, "sigma": sigma, "max_draws": most}
         return Outcome(
             self.threat,
@@ -111,9 +115,9 @@ class ByNoise(Method[Options]):
             answers,
             alpha,
             columns=("draws", "votes"),
-            summary={"queries": draws, "draws": draws, **figures},
+            summary={"queries": queries, "draws": draws, **figures},
             stopped_at=self._radius,
-            charge=lambda position: answers.values[position]["draws"],
+            charge=lambda position: answers.values[position].get("draws", 0),
         )
 
     @classmethod

@@ -37,14 +37,15 @@ def poll(
     new_ballot: Callable[[float], Ballot],
     max_draws: int,
 ) -> tuple[list[Ballot | None], Results]:
-    """Each image's ballot, or None if it failed. `new_ballot` takes sigma x scale."""
+    """Each image's ballot; None if it failed or is unwanted. `new_ballot` takes sigma x scale."""
     ballots: list[Ballot | None] = [None] * len(images)
     answers = Results.blank(images.ids)
     seconds = purchases.encoder.seconds_per_input.get("samples", 0.0)
     most = max(1, min(_MOST_IN_A_ROUND, int(_SECONDS_IN_A_ROUND / max(seconds, 1e-9))))
     size = max(1, _VALUES_IN_A_ROUND // (most * purchases.encoder.dimension))
     for order, block in enumerate(purchases.service.blocks(len(images), size)):
-        part, wanted = images.select(block), [min(FIRST_ROUND, max_draws)] * len(block)
+        part, first = images.select(block), min(FIRST_ROUND, max_draws)
+        wanted = [0 if position in purchases.unwanted else first for position in block]
         number = 0
         while any(wanted):
             number, counts = number + 1, [min(count, most) for count in wanted]

@@ -30,7 +30,7 @@ _JOB_VALUES = 2**23  # pixel values, which are bytes too
 
 
 class Seaas(Method[Options]):
-    declared = Options
+    declared, plain_queries = Options, 0
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -89,6 +89,9 @@ class Seaas(Method[Options]):
         }
         outcome.summary.update(queries=prices, sigma=self.options.sigma)
         return outcome
+
+    def plain_features(self, purchases: Purchases, inputs: Dataset) -> None:
+        """The baseline is the paper's, with nothing beside it."""
 
     def keep(self, out: Path, head: Head) -> None:
         """The baseline's head is not saved, and that of a replaced run must not pass for it."""

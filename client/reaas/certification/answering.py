@@ -1,0 +1,79 @@
+"""A method's head with the plain head beside it: the steps that `certify` and a host share."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reaas.certification.method import Method
+from reaas.certification.outcome import UNKNOWN, Outcome
+from reaas.certification.plain import PlainHead, chances
+from reaas.certification.purchases import Purchases
+from reaas.certification.ridge import fit_ridge
+from reaas.data import Dataset
+
+if TYPE_CHECKING:
+    from reaas.certification.head import Head
+
+_SCORES_GIVEN = 5
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """What a plain head says of each training input that it did not learn from."""
+
+    positions: np.ndarray  # in the training data
+    targets: np.ndarray  # their labels, as class numbers
+    scores: np.ndarray  # positions x classes: near 1 for the input's class, and near 0 for others
+
+
+def with_plain_head(
+    method: Method, purchases: Purchases, head: "Head", data: Dataset
+) -> tuple["Head", LeftOut | None]:
+    if (features := method.plain_features(purchases, data)) is None:
+        return head, None
+    numbers = {name: number for number, name in enumerate(head.classes)}
+    targets = np.array([numbers.get(label, -1) for label in data.labels or ()])
+    positions = np.flatnonzero((targets >= 0) & np.isfinite(features[:, 0]))
+    if len(positions) < len(data):
+        features, targets = features[positions], targets[positions]
+    if len(set(targets)) < 2:
+        return head, None
+    ridge = fit_ridge(features, targets, len(head.classes))
+    plain = PlainHead.fit(ridge, features, targets, method.unknown)
+    settings = head.settings | ({"unknown": method.unknown} if method.unknown else {})
+    return replace(head, plain=plain, settings=settings), LeftOut(
+        positions, targets, ridge.left_out
+    )
+
+
+def answer(method: Method, purchases: Purchases, head: "Head", inputs: Dataset) -> Outcome:
+    """The method's outcome, with unknown inputs declined, and a guess for every input."""
+    if head.plain is None or (features := method.plain_features(purchases, inputs)) is None:
+        return method.certify(purchases, head, inputs)
+    strangers = head.plain.strangers(features)
+    purchases.unwanted = set(np.flatnonzero(strangers).tolist())
+    outcome = method.certify(purchases, head, inputs)
+    logits, numbers = head.plain.logits(features), {name: n for n, name in enumerate(head.classes)}
+    plain_guesses: list[str | None] = [None] * len(inputs)
+    for position, values in enumerate(outcome.answers.values):
+        if position in outcome.answers.errors or not np.isfinite(own := logits[position]).all():
+            continue
+        plain_guesses[position] = head.classes[own.argmax()]
+        if strangers[position]:
+            outcome.predictions[position] = None
+            values.update(outcome.threat.blank_cells(), radius=0, declined=UNKNOWN)
+        elif (label := outcome.predictions[position]) is not None:
+            # Where the two heads differ, the label is taken to be just the likelier.
+            own[numbers[label]] = own.max() + 1e-6
+        shares = chances(own)
+        likeliest = np.argsort(-own)[:_SCORES_GIVEN]
+        scores = {head.classes[number]: round(float(shares[number]), 4) for number in likeliest}
+        guess = head.classes[likeliest[0]]
+        values.update(guess=guess, confidence=scores[guess], scores=scores)
+
+    def charge(position: int) -> int | list[str]:
+        own = outcome.charge(position)
+        return own + method.plain_queries if isinstance(own, int) else own
+
+    return replace(outcome, plain_guesses=plain_guesses, charge=charge)
