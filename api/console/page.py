@@ -1,11 +1,10 @@
-"""A customer's usage, jobs, keys and webhooks."""
+"""A customer's usage, jobs, keys, webhooks and storage."""
 
 from typing import Any, Literal
 
 from flask import Response
 
 from api.console.classifiers import add_classifier_pages
-from api.console.storage import add_storage_pages
 from api.context import caller, parts
 from api.pages.area import ROWS_A_PAGE, Area, Fields, closed_routes, done
 from api.pages.jobs import add_job_pages
@@ -14,12 +13,14 @@ from api.pages.layout import show
 from api.pages.usage import MonthView, read_month, usage_file
 from api.results import ResultsQuery, get_results
 from api.routing import ById
-from db.customers import webhooks
+from db.customers import quotas, webhooks
 from db.operations import overview
+from db.queue import jobs, lifecycle
+from db.storage import uploads
 from reaas.schemas import UsageQuery
 from reaas.schemas.base import Name
 
-LATEST = 5
+LATEST, LARGEST = 5, 10
 MENU = {
     "Overview": "",
     "Jobs": "/jobs",
@@ -32,7 +33,6 @@ routes = closed_routes(Area("console", MENU), __name__)
 add_job_pages(routes)
 add_key_pages(routes)
 add_classifier_pages(routes)
-add_storage_pages(routes)
 
 
 class DeliveryFilter(Fields):
@@ -44,8 +44,8 @@ class DeliveryFilter(Fields):
 def show_overview(query: MonthView) -> Response:
     with parts().database.reading() as connection:
         facts = read_month(connection, caller().account_id, query)
-        jobs, _ = overview.find_jobs(connection, LATEST, account=caller().account)
-    return show("console/overview.html", jobs=jobs, **facts)
+        latest, _ = overview.find_jobs(connection, LATEST, account=caller().account)
+    return show("console/overview.html", jobs=latest, **facts)
 
 
 @routes.get("/usage.csv")
@@ -80,3 +80,29 @@ def show_secret() -> Any:
     with parts().database.reading() as connection:
         secret = webhooks.signing_secrets(connection, caller().account_id)[0]
     return done("This secret signs your webhooks.", secret=secret)
+
+
+@routes.get("/storage")
+def show_storage() -> Response:
+    account_id = caller().account_id
+    with parts().database.reading() as connection:
+        facts: dict[str, Any] = {
+            "standing": quotas.read_standing(connection, account_id),
+            "jobs": jobs.largest_jobs(connection, account_id, LARGEST),
+            "uploads": uploads.largest_uploads(connection, account_id, LARGEST),
+        }
+    return show("console/storage.html", limits=parts().config, largest=LARGEST, **facts)
+
+
+@routes.post("/jobs/<id>/delete")
+def delete_job(path: ById) -> Any:
+    with parts().database.writing() as connection:
+        lifecycle.delete_job(connection, caller().account_id, path.id)
+    return done(f"Deleted {path.id} and its results.")
+
+
+@routes.post("/uploads/<id>/delete")
+def delete_upload(path: ById) -> Any:
+    with parts().database.writing() as connection:
+        uploads.delete_upload(connection, caller().account_id, path.id)
+    return done(f"Deleted {path.id}.")

@@ -14,8 +14,7 @@ from scipy.stats import binomtest
 from reaas.certification.outcome import Outcome
 from reaas.certification.threats import THREATS
 from reaas.cli.compare import compare
-from reaas.comparison.groups import group_runs
-from reaas.comparison.runs import open_runs
+from reaas.comparison import group_runs, open_runs
 from reaas.data import open_dataset
 from reaas.errors import ReaasError
 from reaas.report.intervals import Share

@@ -20,12 +20,12 @@ from reaas.errors import ReaasError, refuse_to_replace
 from reaas.progress import printable
 from reaas.report.radius_text import ceiled, floored
 
-app = Typer(help="Host heads on the service, for `reaas predict`.", no_args_is_help=True)
 if TYPE_CHECKING:
     from reaas.sdk.predictions import Prediction
 
 _ROWS_BESIDE_A_FILE, _FAULTS_SHOWN = 100, 20
 _LINE_WIDTH = 88
+app = Typer(help="Host heads on the service, for `reaas predict`.", no_args_is_help=True)
 
 
 @app.command()

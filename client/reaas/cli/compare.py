@@ -13,7 +13,7 @@ from reaas.errors import ReaasError, refuse_to_replace
 from reaas.report.radius_text import floored_places, radius_name
 
 if TYPE_CHECKING:
-    from reaas.comparison.groups import RunGroup
+    from reaas.comparison import RunGroup
 
 _TITLE = b"<title>Comparison of "
 
@@ -37,8 +37,7 @@ def compare(
     # An earlier comparison cost nothing, and can be made again.
     if out.is_file() and _TITLE not in out.read_bytes():
         refuse_to_replace(out, overwrite)
-    from reaas.comparison.groups import group_runs, write_comparison
-    from reaas.comparison.runs import open_runs
+    from reaas.comparison import group_runs, open_runs, write_comparison
 
     groups = group_runs(open_runs(folders), lead)
     write_comparison(out, groups)

@@ -11,13 +11,14 @@ from reaas.cli.common import AsJson, EncoderName, Overwrite, connect
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError, refuse_to_replace
+from reaas.progress import Progress
+
+if TYPE_CHECKING:
+    from reaas.sdk.results import Results
 
 app = Typer(help="List, show, cancel and download jobs.", no_args_is_help=True)
 
 JobIds = Annotated[list[str], Argument(metavar="JOB...")]
-if TYPE_CHECKING:
-    from reaas.progress import Progress
-    from reaas.sdk.results import Results
 
 
 @app.command("list")
@@ -114,7 +115,7 @@ def features(
     client.progress.say(f"Then: reaas jobs download {' '.join(job.ids)} --out {out or 'FILE.npz'}")
 
 
-def save_results(results: "Results", out: Path, progress: "Progress") -> None:
+def save_results(results: "Results", out: Path, progress: Progress) -> None:
     results.require_an_answer()
     results.save(out)
     for line in results.failures():

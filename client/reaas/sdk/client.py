@@ -20,7 +20,7 @@ from reaas.errors import ReaasError
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE, name_error
 from reaas.schemas.requests import Synonyms
-from reaas.sdk.jobs import Job, find_job
+from reaas.sdk.jobs import KINDS_WITH_ROWS, Job
 from reaas.sdk.journal import Journal
 from reaas.sdk.predictions import Predictions, rows_reference
 from reaas.sdk.results import Results, origin_of
@@ -106,14 +106,10 @@ class Client:
         self, inputs: Source, *, encoder: str | None = None, resume: Resume = None
     ) -> np.ndarray:
         """Return inputs x dimension float32 values. A bad input gives NaN and a warning."""
-        with self.session(resume, anonymous=False) as session:
-            job = self._submit(session, "features", inputs, encoder, waits=True)
-            results = job.finish("Features")
-        return _warned(results).require_features()
+        return self._run("Features", resume, "features", inputs, encoder).require_features()
 
     def submit_features(self, inputs: Source, *, encoder: str | None = None, **fields: Any) -> Job:
-        with self.session(anonymous=False) as session:
-            return self._submit(session, "features", inputs, encoder, **fields)
+        return self._start("features", inputs, encoder, **fields)
 
     def f2iperturb(
         self,
@@ -129,16 +125,8 @@ class Client:
         A feature radius of None skips its input, free of charge. That, or a bad input, gives NaN.
         """
         radii, origin = _as_radii(feature_radii), origin_of(feature_radii)
-        with self.session(resume, anonymous=False) as session:
-            job = self._submit(
-                session, "f2iperturb", inputs, encoder, radii, origin, waits=True, method=method
-            )
-            results = job.finish("Radii")
-        # An encoder that was looked up gave its warning before anything was spent.
-        if job.states and job.states[0].encoder_digest not in self._seen:
-            for warning in (job.states[0].summary or {}).get("warnings", ()):
-                warnings.warn(warning, stacklevel=2)
-        return _warned(results).column("radius")
+        request = "f2iperturb", inputs, encoder, radii, origin
+        return self._run("Radii", resume, *request, method=method).column("radius")
 
     def submit_f2iperturb(
         self,
@@ -150,8 +138,7 @@ class Client:
     ) -> Job:
         """Also takes `method`, `attack`, and `sign`, which gives each result a `certificate`."""
         radii, origin = _as_radii(feature_radii), origin_of(feature_radii)
-        with self.session(anonymous=False) as session:
-            return self._submit(session, "f2iperturb", inputs, encoder, radii, origin, **fields)
+        return self._start("f2iperturb", inputs, encoder, radii, origin, **fields)
 
     def samples(
         self,
@@ -171,11 +158,7 @@ class Client:
         """
         dataset = open_dataset(inputs)
         draws = _as_counts(count, counts, len(dataset))
-        with self.session(resume, anonymous=False) as session:
-            session.discard_jobs()
-            job = self._submit(session, "samples", dataset, encoder, draws, sigma=float(sigma))
-            results = job.finish("Draws")
-        return _warned(results)
+        return self._run("Draws", resume, "samples", dataset, encoder, draws, sigma=float(sigma))
 
     def submit_samples(
         self,
@@ -190,10 +173,7 @@ class Client:
         """Its results count towards the account's storage, until `Job.delete` or their expiry."""
         dataset = open_dataset(inputs)
         draws = _as_counts(count, counts, len(dataset))
-        with self.session(anonymous=False) as session:
-            return self._submit(
-                session, "samples", dataset, encoder, draws, sigma=float(sigma), **fields
-            )
+        return self._start("samples", dataset, encoder, draws, sigma=float(sigma), **fields)
 
     def views(
         self,
@@ -210,12 +190,8 @@ class Client:
         `choices` has the numbers of each image's views, or None to skip it. The result's `views`
         has a views x dimension array or None for each. The service keeps no copy.
         """
-        dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
-        with self.session(resume, anonymous=False) as session:
-            session.discard_jobs("views")
-            job = self._submit(session, "views", dataset, encoder, numbers, views=boxes)
-            results = job.finish("Views")
-        return _warned(results)
+        boxes, numbers = _as_views(views, choices)
+        return self._run("Views", resume, "views", inputs, encoder, numbers, views=boxes)
 
     def submit_views(
         self,
@@ -226,9 +202,8 @@ class Client:
         encoder: str | None = None,
         **fields: Any,
     ) -> Job:
-        dataset, boxes, numbers = open_dataset(inputs), *_as_views(views, choices)
-        with self.session(anonymous=False) as session:
-            return self._submit(session, "views", dataset, encoder, numbers, views=boxes, **fields)
+        boxes, numbers = _as_views(views, choices)
+        return self._start("views", inputs, encoder, numbers, views=boxes, **fields)
 
     def verify(
         self, inputs: Source, *, encoder: str | None = None, resume: Resume = None, **fields: Any
@@ -316,7 +291,7 @@ class Client:
 
     def job(self, *ids: str) -> Job:
         """Find a job again. Several ids are read as one request, in the order given."""
-        return find_job(self.transport, self.progress, ids)
+        return self.session().job(*ids)
 
     def jobs(self, status: str | None = None) -> Iterator[schemas.Job]:
         """Yield the account's jobs, newest first."""
@@ -338,6 +313,22 @@ class Client:
 
     def webhook_secret(self) -> str:
         return self.transport.fetch(schemas.WebhookSecret, "GET", "/v1/webhooks/secret").secret
+
+    def _run(self, label: str, resume: Resume, kind: str, *request: Any, **fields: Any) -> Results:
+        with self.session(resume, anonymous=False) as session:
+            if kind in KINDS_WITH_ROWS:  # which are large, and are read only from a file
+                session.discard_jobs(kind)
+            job = self._submit(session, kind, *request, waits=kind not in KINDS_WITH_ROWS, **fields)
+            results = job.finish(label)
+        # An encoder that was looked up gave its warning before anything was spent.
+        if job.states and job.states[0].encoder_digest not in self._seen:
+            for warning in (job.states[0].summary or {}).get("warnings", ()):
+                warnings.warn(warning, stacklevel=3)
+        return _warned(results, stacklevel=4)
+
+    def _start(self, *request: Any, **fields: Any) -> Job:
+        with self.session(anonymous=False) as session:
+            return self._submit(session, *request, **fields)
 
     def _submit(
         self,
@@ -368,7 +359,7 @@ class Client:
         if origin not in (None, chosen.digest):
             raise ReaasError(f"these feature radii are for encoder {origin}, not {chosen.name}")
         if kind == "f2iperturb" and chosen.useless_radii:
-            warnings.warn(chosen.useless_radii, stacklevel=3)
+            warnings.warn(chosen.useless_radii, stacklevel=4)
         return session.submit(kind, dataset, chosen, arguments, **fields)
 
     def _submit_predict(
@@ -397,10 +388,10 @@ class Client:
         return self._submit(session, "predictions", dataset, found.encoder_digest, **fields)
 
 
-def _warned(results: Answers) -> Answers:
+def _warned(results: Answers, stacklevel: int = 3) -> Answers:
     results.require_an_answer()
     if results.errors:
-        warnings.warn("; ".join(results.failures()), stacklevel=3)
+        warnings.warn("; ".join(results.failures()), stacklevel=stacklevel)
     return results
 
 

@@ -17,7 +17,7 @@ from reaas.sdk.results import Results, from_encoder
 from reaas.sdk.transport import ServiceTransport
 
 _WAIT_SECONDS = 2
-_WITH_ROWS = ("samples", "views")  # kinds that give each input several rows
+KINDS_WITH_ROWS = ("samples", "views")  # several for each input
 _LEAST_SECONDS_A_POLL = 0.25  # a busy service may answer a wait at once
 # An .npz holds counts as floats too.
 _REALS = {
@@ -108,7 +108,7 @@ class Job:
                 asked = time.monotonic()
                 self._refresh(piece, wait=int(min(_WAIT_SECONDS, max(deadline - asked, 0))))
                 counts = [state.counts for state in self.states]
-                tick(sum(c.done + c.failed + c.skipped for c in counts), total)
+                tick(sum(count.done + count.failed + count.skipped for count in counts), total)
                 if not piece.state.ended:
                     if time.monotonic() >= deadline:
                         raise TimeoutError(f"{piece.state.id} is still {piece.state.status}")
@@ -121,7 +121,7 @@ class Job:
         results = Results.blank(self._input_ids)
         results.errors |= self.unsent.errors
         kind = self.states[0].kind if self._pieces else self._kind
-        if kind in _WITH_ROWS:  # even if every input was skipped, and no job was needed
+        if kind in KINDS_WITH_ROWS:  # even if every input was skipped, and no job was needed
             results.samples, results.rows_name = [None] * len(results.ids), kind
         for piece in self._pieces:
             part = self._download(piece)
@@ -158,22 +158,12 @@ class Job:
         return part
 
     def _stream(self, piece: Piece, part: Results) -> list[int]:
-        form = "npz" if piece.state.kind in ("features", *_WITH_ROWS) else "jsonl"
+        form = "npz" if piece.state.kind in ("features", *KINDS_WITH_ROWS) else "jsonl"
         with tempfile.TemporaryFile() as file:
             self._transport.send("GET", f"{piece.path}/results", params={"format": form}, into=file)
             if form == "npz":
                 return _read_npz(file, part)
             return _read_records(map(json.loads, file), part)
-
-
-def find_job(transport: ServiceTransport, progress: Progress, ids: tuple[str, ...]) -> Job:
-    pieces, count = [], 0
-    for job_id in ids:
-        state = transport.fetch(schemas.Job, "GET", job_path(job_id))
-        pieces.append(Piece(state, list(range(count, count := count + state.counts.total))))
-    if len({(piece.state.kind, piece.state.encoder_digest) for piece in pieces}) > 1:
-        raise ReaasError("these jobs differ in kind or encoder, so their results cannot join")
-    return Job(transport, progress, pieces, [""] * count, {})
 
 
 def _read_records(records: Iterable[dict[str, Any]], part: Results) -> list[int]:
@@ -200,7 +190,7 @@ def _read_npz(file: IO[bytes], part: Results) -> list[int]:
     part.errors = dict(zip(failed, messages, strict=True))
     for index, name in zip(finished, arrays.pop("ids").tolist(), strict=True):
         part.ids[index] = name
-    if rows_name := next((name for name in _WITH_ROWS if name in arrays), None):
+    if rows_name := next((name for name in KINDS_WITH_ROWS if name in arrays), None):
         own = np.split(arrays.pop(rows_name), arrays.pop("offsets")[1:])
         drawn = {index: rows for index, rows in zip(finished, own, strict=False) if len(rows)}
         part.samples = [drawn.get(index) for index in range(len(part.ids))]

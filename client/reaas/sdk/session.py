@@ -13,9 +13,9 @@ import numpy as np
 from reaas import schemas
 from reaas.data import Dataset
 from reaas.data.dataset import MIB
-from reaas.errors import DataError, LimitError
+from reaas.errors import DataError, LimitError, ReaasError
 from reaas.progress import Progress
-from reaas.sdk.jobs import Job, Piece, find_job, job_path
+from reaas.sdk.jobs import Job, Piece, job_path
 from reaas.sdk.journal import Journal, fingerprint
 from reaas.sdk.packing import MIXED, inline_if_small, pack, usual_array
 from reaas.sdk.results import Results
@@ -153,7 +153,13 @@ class Session:
         return job if job.ids else None
 
     def job(self, *ids: str) -> Job:
-        return find_job(self._transport, self.progress, ids)
+        pieces, count = [], 0
+        for job_id in ids:
+            state = self._transport.fetch(schemas.Job, "GET", job_path(job_id))
+            pieces.append(Piece(state, list(range(count, count := count + state.counts.total))))
+        if len({(piece.state.kind, piece.state.encoder_digest) for piece in pieces}) > 1:
+            raise ReaasError("these jobs differ in kind or encoder, so their results cannot join")
+        return Job(self._transport, self.progress, pieces, [""] * count, {})
 
     def sent_ids(self, dataset: Dataset) -> list[str]:
         """What the service calls the inputs of a data set that was uploaded."""

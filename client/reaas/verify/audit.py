@@ -134,10 +134,5 @@ def _linear_head(session: Session, train: Dataset, encoder: schemas.Encoder, see
         session.progress.say(f"Left out of training: {line}")
     kept = [position for position in range(len(train)) if position not in results.errors]
     tick = session.progress.stage("Training the classifier")
-    return train_head(
-        features[kept],
-        [labels[position] for position in kept],
-        head="linear",
-        seed=seed,
-        progress=tick,
-    )
+    kept_labels = [labels[position] for position in kept]
+    return train_head(features[kept], kept_labels, head="linear", seed=seed, progress=tick)

@@ -1,1 +1,0 @@
-"""`reaas compare`: finished runs of `certify`, side by side."""
