@@ -62,8 +62,8 @@ def running() -> Iterator[None]:
 
 
 def tensors_under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name[len(prefix) :]: it for name, it in tensors.items() if name.startswith(prefix)}
+    return {name[len(prefix) :]: tensors[name] for name in tensors if name.startswith(prefix)}
 
 
 def prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {prefix + name: it for name, it in tensors.items()}
+    return {prefix + name: tensor for name, tensor in tensors.items()}

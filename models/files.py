@@ -1,19 +1,53 @@
-"""The encoder file: safetensors, with one JSON header under the metadata key `reaas`."""
+"""The encoder file: safetensors, with one JSON header under the metadata key `reaas`.
+
+The header names a backend, which is a family of encoders.
+"""
 
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from models.backends import BACKENDS
 from models.encoder import MALFORMED, AnyEncoder, EncoderError, is_out_of_memory
 from models.precision import forbid_shortcuts
 
 FORMAT_VERSION = 1
+
+
+class Backend(NamedTuple):
+    """Names of functions, which are imported on first use."""
+
+    # Of (tensors, header, device), from an encoder file.
+    reader: str
+    # From an encoder to (the encoder to store, its facts).
+    examiner: str
+
+    def read(self, *file: Any) -> Any:
+        return resolve_name(f"models.{self.reader}")(*file)
+
+    def examine(self, encoder: Any) -> Any:
+        return resolve_name(f"models.{self.examiner}")(encoder)
+
+
+# A file that names no backend has the one that is called as its modality is.
+BACKENDS = {
+    "image": Backend("image.encoder:ImageEncoder.from_file", "image.examination:examine_graph"),
+    "text": Backend("text.files:read_text_encoder", "text.files:examine_text_encoder"),
+    "vision": Backend(
+        "pretrained.vision:VisionEncoder.from_file", "pretrained.examination:examine_vision"
+    ),
+    "sentences": Backend(
+        "pretrained.sentences:SentenceEncoder.from_file", "pretrained.examination:examine_sentences"
+    ),
+    "onnxruntime": Backend(
+        "pretrained.runtime:RuntimeEncoder.from_file", "pretrained.examination:examine_runtime"
+    ),
+}
 
 
 def save_encoder(encoder: AnyEncoder, path: str | Path) -> None:

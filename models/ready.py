@@ -22,12 +22,11 @@ class ReadyMade:
     adapter: Path | None = None
 
     def prepare(self) -> "PreparedEncoder":
-        from models.pretrained import hub
         from models.pretrained.adapter import load_adapter
         from models.registration import examined
-        from models.sources import open_folder, with_settings
+        from models.sources import download, open_folder, with_settings
 
-        folder = hub.download(self.source)
+        folder = download(self.source)
         with (folder / "model.safetensors").open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
                 raise EncoderError(

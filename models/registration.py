@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from kinds.facts import EncoderFacts
-from models.backends import BACKENDS
 from models.encoder import EXAMINATION, MAX_FILE_BYTES, AnyEncoder, EncoderError
-from models.files import encoder_bytes, encoder_digest, is_encoder_file
+from models.files import BACKENDS, encoder_bytes, encoder_digest, is_encoder_file
 from models.image.encoder import ImageEncoder
 from models.image.limits import TooLargeError
-from models.pretrained import hub
 from models.pretrained.adapter import load_adapter
-from models.sources import open_source, with_settings
+from models.pretrained.runtime import runtime_encoder
+from models.sources import HUB_PREFIX, open_source, with_settings
 
 # A smaller file that passes the bound engine's limits asks for far more than it holds.
 _LARGE_FILE_BYTES = 2**24
@@ -65,7 +64,7 @@ def examined(encoder: AnyEncoder) -> PreparedEncoder:
 
 def _is_onnx(source: str | Path) -> bool:
     path = Path(source)
-    if str(source).startswith(hub.PREFIX) or path.is_dir():
+    if str(source).startswith(HUB_PREFIX) or path.is_dir():
         return False
     if not path.is_file():
         raise EncoderError(f"{path} is not a file or a folder; for the hub, write hf:ORG/MODEL")
@@ -79,7 +78,6 @@ def _prepare_onnx(
 ) -> PreparedEncoder:
     """As layers that can be bounded if the bound engine reads it, and else through onnxruntime."""
     from models.image.onnx_import import read_onnx
-    from models.pretrained.onnx_network import runtime_encoder
 
     provenance = {"source": path.name}
     try:

@@ -1,13 +1,14 @@
 """Opening an encoder from the hub, a model's folder or an encoder file, with a provider's flags."""
 
+import sys
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from models.encoder import MALFORMED, EncoderError
 from models.files import load_encoder
-from models.pretrained import hub
-from models.pretrained.published import Published
+from models.pretrained.library import checked_encoder
+from models.pretrained.published import Published, check_config, check_size, read_json
 from models.pretrained.sentences import SentenceEncoder
 from models.pretrained.vision import VisionEncoder
 
@@ -20,13 +21,18 @@ _TAKERS = {
     "precision": "image models of transformers",
     "adapter": "image models of transformers",
 }
+HUB_PREFIX = "hf:"
+# Weights as safetensors, settings and tokenisers. Never code or pickles.
+_WANTED = ["model.safetensors", "model-*-of-*.safetensors", "*.json", "vocab.txt", "merges.txt"]
+_WANTED += ["*.model"]
+_UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
 
 
 def open_source(source: str | Path | bytes) -> Any:
     if isinstance(source, bytes):
         return load_encoder(source)
-    if str(source).startswith(hub.PREFIX):
-        folder = hub.download(str(source))
+    if str(source).startswith(HUB_PREFIX):
+        folder = download(str(source))
         return open_folder(folder, {"source": str(source), "revision": folder.name})
     if Path(source).is_dir():
         return open_folder(Path(source), {"source": Path(source).resolve().name})
@@ -37,8 +43,10 @@ def open_folder(folder: Path, provenance: dict[str, Any]) -> VisionEncoder | Sen
     """A model in the hub's layout."""
     try:
         published = Published.read(folder)
-        backend = SentenceEncoder if "vocab_size" in published.image_config else VisionEncoder
-        encoder = backend.from_folder(folder, published)
+        is_for_texts = "vocab_size" in published.image_config
+        encoder = (SentenceEncoder.from_folder if is_for_texts else checked_encoder)(
+            folder, published
+        )
         return replace(encoder, provenance=encoder.provenance | provenance)
     except MALFORMED as error:
         raise EncoderError(f"the model's settings are malformed: {error!r}") from error
@@ -54,3 +62,46 @@ def with_settings(encoder: Any, **settings: Any) -> Any:
     if "size" in given:
         given["width"] = None
     return replace(encoder, **given)
+
+
+def download(source: str) -> Path:
+    """The folder of `hf:ORG/MODEL[@REVISION]` in the hub's cache, once all of it is there."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+    from huggingface_hub.utils import disable_progress_bars
+
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    name, _, revision = source.removeprefix(HUB_PREFIX).partition("@")
+    try:
+        # The small file first, so that a model that we cannot run is refused at once.
+        config = Path(hub.hf_hub_download(name, "config.json", revision=revision or None))
+        check_config(read_json(config))
+        # Its folder is named after its commit. The rest must come from that one, not from a newer.
+        commit = config.parent.name
+        wanted = {"revision": commit, "allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
+        if not hub.is_offline_mode():
+            files = hub.snapshot_download(name, dry_run=True, **wanted)
+            check_size(sum(file.file_size for file in files))
+        return Path(hub.snapshot_download(name, **wanted))
+    except EncoderError:
+        raise
+    except errors.HFValidationError as error:
+        raise EncoderError(f"{source!r} is not of the form hf:ORG/MODEL[@REVISION]") from error
+    except errors.GatedRepoError as error:
+        advice = "accept its terms on the hub, and set HF_TOKEN"
+        raise EncoderError(f"{name} is gated: {advice}") from error
+    except errors.RepositoryNotFoundError as error:
+        raise EncoderError(
+            f"the hub has no model {name}; if it is private, set HF_TOKEN"
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise EncoderError(f"{name} has no revision {revision!r}") from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise EncoderError(f"{name} has no config.json, so it is no transformers model") from error
+    except Exception as error:  # the hub passes on the types of its HTTP libraries
+        cause = " ".join(str(error.__cause__ or error).split())[:200]
+        raise EncoderError(
+            f"{name} could not be downloaded from the hub ({cause}). Try again, or download it "
+            "elsewhere and give its folder"
+        ) from error

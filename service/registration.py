@@ -47,7 +47,8 @@ def refresh(database: Database, encoder: EncoderRow) -> EncoderFacts:
 def outdated_encoders(database: Database) -> list[EncoderRow]:
     """Those that an earlier release examined."""
     with database.reading() as connection:
-        return [it for it in encoders.served_encoders(connection) if it.facts.version < EXAMINATION]
+        served = encoders.served_encoders(connection)
+    return [encoder for encoder in served if encoder.facts.version < EXAMINATION]
 
 
 def unregistered_bundles(database: Database) -> list[tuple[str, Path, str]]:

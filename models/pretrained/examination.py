@@ -9,6 +9,7 @@ import numpy as np
 from kinds.facts import EncoderFacts
 from models.encoder import EncoderError, running
 from models.image.pixels import PixelEncoder
+from models.pretrained.library import departures
 from models.pretrained.runtime import RuntimeEncoder
 from models.pretrained.sentences import SentenceEncoder
 from models.pretrained.vision import VisionEncoder
@@ -22,9 +23,9 @@ def examine_vision(encoder: VisionEncoder) -> tuple[VisionEncoder, EncoderFacts]
     noise = encoder.adapter.noise if encoder.adapter else None
     facts = _image_facts(encoder, noise=noise)
     with running():
-        if departures := encoder.departures():
+        if found := departures(encoder):
             facts.warnings.append(
-                f"it differs from what transformers does with such a model: {'; '.join(departures)}"
+                f"it differs from what transformers does with such a model: {'; '.join(found)}"
                 ". It keeps its features; to mend it, add the model again under a new name"
             )
     return encoder, facts

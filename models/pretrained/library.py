@@ -1,7 +1,7 @@
 """What `transformers` itself feeds an image model, and takes from it. Ours must agree with that."""
 
-import inspect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.encoder import EncoderError
-from models.pretrained.pooling import as_tokens
-from models.pretrained.published import read_json
+from models.encoder import EncoderError, running
+from models.pretrained.pooling import image_output, own_features
+from models.pretrained.published import Published, read_json
+from models.pretrained.vision import OWN, VisionEncoder
 
+_COMPARED = "compared_with_library"  # in a provenance
 # The resizing is ours, since a radius must count it, and it crops nothing.
 _WHOLE = {"do_resize": False, "do_center_crop": False, "do_pad": False}
 
@@ -31,7 +33,7 @@ class Preprocessing:
         """Found by trying it on plain colours: each class of processor has settings of its own."""
         colours = np.vstack([np.zeros(channels), 255 * np.eye(channels)]).astype(np.uint8)
         plain = np.broadcast_to(colours[:, None, None], (len(colours), 16, 16, channels))
-        whole = processed(processor, plain).get("pixel_values")
+        whole = _processed(processor, plain).get("pixel_values")
         if whole is None or whole.ndim != 4 or whole.shape[1] != channels:
             raise EncoderError("the model's processor does not give plain images; try ONNX")
         black, *primaries = whole.double().mean(dim=(2, 3)).numpy()
@@ -41,6 +43,51 @@ class Preprocessing:
         std = 1 / gains.diagonal()
         mean = _as_stated(-black * std, processor.image_mean)
         return cls(_sides(processor, sides), mean, _as_stated(std, processor.image_std), bgr)
+
+
+def checked_encoder(folder: Path, published: Published) -> VisionEncoder:
+    """With the library's own size, colours and output, or not at all."""
+    with running():
+        network = published.network(torch.device("cpu"))
+        processor = _folder_processor(folder, network.config)
+        steps = _preprocessing(published, processor)
+        (height, width), pooling = steps.sides, _plain_pooling(published)
+        encoder = VisionEncoder(published, height, pooling, steps.mean, steps.std, bgr=steps.bgr)
+        encoder = replace(encoder, width=None if width == height else width)
+        pixels = _trial_pixels(encoder.input_shape)
+        wanted = _library_features(folder, network, processor, pixels)
+        for candidate in encoder, replace(encoder, pooling=OWN):
+            if _agree(candidate.features(pixels), wanted):
+                return replace(candidate, provenance={_COMPARED: True})
+    raise EncoderError(
+        "the features here differ from those of transformers on the same pixels: the model "
+        "prepares its images in a way that is not supported. Export both as one ONNX network"
+    )
+
+
+def departures(encoder: VisionEncoder) -> list[str]:
+    """How an encoder that was stored without that comparison differs from its type of model.
+
+    Its file lacks the processor's settings, so the library's usual ones stand in for them.
+    """
+    if encoder.provenance.get(_COMPARED):
+        return []
+    processor = _usual_processor(encoder.network.config)
+    usual, found = _preprocessing(encoder.published, processor), []
+    if usual.bgr and not encoder.bgr:
+        found.append("it is fed RGB, and not BGR")
+    if not any(encoder.mean) and set(encoder.std) == {1} and any(usual.mean):
+        found.append("its pixels are not normalised")
+    elif any(usual.mean) and not np.allclose(usual.std, processor.image_std):
+        found.append("its pixels miss a step of scaling")
+    if any(height != width for height, width in (usual.sides, _stated_sides(encoder.published))):
+        found.append("its images are made square")
+    if encoder.pooling == _plain_pooling(encoder.published) and not encoder.layers:
+        pixels = _trial_pixels(encoder.input_shape)
+        own = replace(encoder, pooling=OWN).features(pixels)
+        if not _agree(encoder.features(pixels), torch.from_numpy(own)):
+            found.append("its features are not the model's published embedding")
+    return found
 
 
 def _sides(processor: Any, otherwise: tuple[int, int]) -> tuple[int, int]:
@@ -61,7 +108,7 @@ def _as_stated(found: np.ndarray, stated: Any) -> tuple[float, ...]:
     return tuple((found.round(5) + 0.0).tolist())  # the sum turns -0.0 into 0.0
 
 
-def folder_processor(folder: Path, config: Any) -> Any:
+def _folder_processor(folder: Path, config: Any) -> Any:
     """The library's image processor, or None if the folder has no settings for one."""
     from transformers import AutoImageProcessor
 
@@ -77,7 +124,7 @@ def folder_processor(folder: Path, config: Any) -> Any:
         raise EncoderError(f"the model's image processor cannot be read: {cause}") from error
 
 
-def usual_processor(config: Any) -> Any:
+def _usual_processor(config: Any) -> Any:
     """The processor of this type of model as the library sets it up, or None if it has none."""
     from transformers import IMAGE_PROCESSOR_MAPPING
 
@@ -85,13 +132,13 @@ def usual_processor(config: Any) -> Any:
     return processor and processor()
 
 
-def processed(processor: Any, pixels: np.ndarray) -> dict[str, Tensor]:
+def _processed(processor: Any, pixels: np.ndarray) -> dict[str, Tensor]:
     """The network's arguments for uint8 NHWC pixels."""
     layout = {"input_data_format": "channels_last", "return_tensors": "pt"}
     return dict(processor([np.array(image) for image in pixels], **layout, **_WHOLE))
 
 
-def library_features(folder: Path, like: nn.Module, processor: Any, pixels: np.ndarray) -> Tensor:
+def _library_features(folder: Path, like: nn.Module, processor: Any, pixels: np.ndarray) -> Tensor:
     """The library alone reads the folder, prepares pixels of the right size and runs them."""
     network = type(like).from_pretrained(  # type: ignore[attr-defined]
         folder, config=like.config, dtype=torch.float32, use_safetensors=True
@@ -99,30 +146,33 @@ def library_features(folder: Path, like: nn.Module, processor: Any, pixels: np.n
     if processor is None:
         inputs = {"pixel_values": torch.from_numpy(pixels / 255).permute(0, 3, 1, 2).float()}
     else:
-        inputs = processed(processor, pixels)
+        inputs = _processed(processor, pixels)
     with torch.no_grad():
         return own_features(network, image_output(network, **inputs))
 
 
-def image_output(network: nn.Module, **inputs: Any) -> Any:
-    """Of a model with two towers, as CLIP has, only that for images runs."""
-    run = getattr(network, "get_image_features", network)
-    signature = inspect.signature(network.forward if run is network else run)
-    # The library's interpolation takes a model's own grid for a square.
-    is_own_oblong = getattr(network.config, "image_size", 0) == [*inputs["pixel_values"].shape[2:]]
-    if "interpolate_pos_encoding" in signature.parameters and not is_own_oblong:
-        inputs["interpolate_pos_encoding"] = True
-    return run(**inputs)
+def _preprocessing(published: Published, processor: Any) -> Preprocessing:
+    sides, channels = _stated_sides(published), published.image_config.get("num_channels", 3)
+    return Preprocessing.of(processor, sides, channels) if processor else Preprocessing(sides)
 
 
-def own_features(network: nn.Module, output: Any) -> Tensor:
-    """The vector that the model was published to give."""
-    if "image_embeds" in output:
-        return output.image_embeds
-    # ViT's dense pooler is left over from pre-training, and most checkpoints lack its weights.
-    has_dense_pooler = hasattr(getattr(network, "pooler", None), "dense")
-    if "pooler_output" in output and not has_dense_pooler:
-        return output.pooler_output.flatten(1)
-    tokens = as_tokens(output.last_hidden_state)
-    has_class_token = any("cls_token" in name for name, _ in network.named_parameters())
-    return tokens[:, 0] if has_class_token else tokens.mean(dim=1)
+def _stated_sides(published: Published) -> tuple[int, int]:
+    height, width = np.broadcast_to(published.image_config.get("image_size") or 224, 2).tolist()
+    return height, width
+
+
+def _plain_pooling(published: Published) -> str:
+    return "cls" if any("cls_token" in name for name in published.weights) else "mean"
+
+
+def _trial_pixels(shape: Sequence[int]) -> np.ndarray:
+    """One image of full contrast, and a dim one that shows any scaling by an image's own range."""
+    channels, height, width = shape
+    noise = np.random.default_rng(0).random((2, height, width, channels))
+    return (noise * np.reshape([256, 100], (2, 1, 1, 1))).astype(np.uint8)
+
+
+def _agree(features: np.ndarray, wanted: Tensor) -> bool:
+    if features.shape != wanted.shape:
+        return False
+    return bool((torch.from_numpy(features) - wanted).norm() <= 1e-3 * wanted.norm())

@@ -1,9 +1,11 @@
 """From a network's tokens to one vector. Names joined by + put their vectors side by side."""
 
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.encoder import EncoderError
 
@@ -36,3 +38,27 @@ def pool(pooling: str, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
 def as_tokens(output: Tensor) -> Tensor:
     """A convolutional network's map (inputs x width x rows x columns) has a token per place."""
     return output.flatten(2).mT if output.ndim == 4 else output
+
+
+def image_output(network: nn.Module, **inputs: Any) -> Any:
+    """Of a model with two towers, as CLIP has, only that for images runs."""
+    run = getattr(network, "get_image_features", network)
+    signature = inspect.signature(network.forward if run is network else run)
+    # The library's interpolation takes a model's own grid for a square.
+    is_own_oblong = getattr(network.config, "image_size", 0) == [*inputs["pixel_values"].shape[2:]]
+    if "interpolate_pos_encoding" in signature.parameters and not is_own_oblong:
+        inputs["interpolate_pos_encoding"] = True
+    return run(**inputs)
+
+
+def own_features(network: nn.Module, output: Any) -> Tensor:
+    """The vector that the model was published to give."""
+    if "image_embeds" in output:
+        return output.image_embeds
+    # ViT's dense pooler is left over from pre-training, and most checkpoints lack its weights.
+    has_dense_pooler = hasattr(getattr(network, "pooler", None), "dense")
+    if "pooler_output" in output and not has_dense_pooler:
+        return output.pooler_output.flatten(1)
+    tokens = as_tokens(output.last_hidden_state)
+    has_class_token = any("cls_token" in name for name, _ in network.named_parameters())
+    return tokens[:, 0] if has_class_token else tokens.mean(dim=1)

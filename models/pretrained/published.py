@@ -83,7 +83,7 @@ class Published:
             output_loading_info=True,
         )
         # The library would fill these at random, and differently in every worker.
-        if missing := sorted(it for it in loading["missing_keys"] if not it.startswith(_UNUSED)):
+        if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(_UNUSED)):
             raise EncoderError(f"the weights lack {len(missing)} tensors, such as {missing[0]}")
         return network.requires_grad_(False).eval().to(device)
 

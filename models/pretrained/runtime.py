@@ -1,18 +1,21 @@
 """The backend for ONNX networks that the bound engine cannot read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 
 from models.encoder import EncoderError
+from models.image.onnx_import.network import ImageInput, needed_nodes, only_output, parse
 from models.image.pixels import PixelEncoder
 from models.pretrained.pooling import as_tokens, check_pooling, pool
-from models.pretrained.sessions import Feed, open_session
+from models.pretrained.sessions import Feed, open_session, try_network
 
 _SETTINGS = ("shape", "pooling", "mean", "std")
 
@@ -77,3 +80,30 @@ class RuntimeEncoder(PixelEncoder):
             **{name: header[name] for name in (*_SETTINGS, "terms", "provenance")},
             device=device,
         )
+
+
+def runtime_encoder(path: Path, output: str | None, shape: Sequence[int] | None) -> RuntimeEncoder:
+    model = parse(path)
+    image, output = ImageInput.of(model, shape), output or only_output(model)
+    needed_nodes(model, output)
+    if any(tensor.external_data for tensor in _tensors(model)):
+        raise EncoderError("a tensor points at another file; save the network as one file")
+    if [value.name for value in model.graph.output] != [output]:
+        del model.graph.output[:]
+        model.graph.output.add(name=output)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(image.element).name
+    feed = Feed(dtype, image.channels_last, (image.batch or 1, *image.layout))
+    network = model.SerializeToString()
+    try_network(network, image.shape, feed)
+    return RuntimeEncoder(network, image.shape, feed)
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every tensor, however deep in attributes, branches and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for described, value in message.ListFields():
+        if described.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(part)

@@ -166,7 +166,8 @@ def _pooling_of(config: dict[str, Any]) -> str:
     """Older releases of sentence-transformers save a flag for each mode, and newer ones names."""
     flagged = [ours for name, ours in _POOLINGS.items() if config.get(f"pooling_mode_{name}")]
     modes = config.get("pooling_mode") or flagged or "mean"
-    return "+".join(_POOLINGS.get(it, it) for it in ([modes] if isinstance(modes, str) else modes))
+    names = [modes] if isinstance(modes, str) else modes
+    return "+".join(_POOLINGS.get(name, name) for name in names)
 
 
 def _tokeniser_of(folder: Path) -> tuple[bytes, int]:

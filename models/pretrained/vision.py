@@ -2,36 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, get_args
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.encoder import EncoderError, prefixed, running, tensors_under
+from models.encoder import EncoderError, prefixed, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
 from models.precision import bfloat16_on
 from models.pretrained.adapter import Adapter
-from models.pretrained.library import (
-    Preprocessing,
-    folder_processor,
-    image_output,
-    library_features,
-    own_features,
-    usual_processor,
-)
-from models.pretrained.pooling import as_tokens, check_pooling, pool
+from models.pretrained.pooling import as_tokens, check_pooling, image_output, own_features, pool
 from models.pretrained.published import Published
 from reaas.schemas.encoders import Precision
 
 MAX_SIZE = 1024
 OWN = "own"  # in place of a pooling: the model's published embedding
-_COMPARED = "compared_with_library"
 _SETTINGS = ("size", "pooling", "mean", "std")
 # A file names these only where they differ, so that an encoder without them keeps its digest.
 _LATER_SETTINGS = {
@@ -181,74 +170,3 @@ class VisionEncoder(PixelEncoder):
             adapter=adapter and Adapter.of(tensors_under("adapter/", tensors), adapter),
             device=device,
         )
-
-    @classmethod
-    def from_folder(cls, folder: Path, published: Published) -> "VisionEncoder":
-        """With the library's own size, colours and output, or not at all."""
-        with running():
-            network = published.network(torch.device("cpu"))
-            processor = folder_processor(folder, network.config)
-            steps = _preprocessing(published, processor)
-            (height, width), pooling = steps.sides, _plain_pooling(published)
-            encoder = cls(published, height, pooling, steps.mean, steps.std, bgr=steps.bgr)
-            encoder = replace(encoder, width=None if width == height else width)
-            pixels = _trial_pixels(encoder.input_shape)
-            wanted = library_features(folder, network, processor, pixels)
-            for candidate in encoder, replace(encoder, pooling=OWN):
-                if _agree(candidate.features(pixels), wanted):
-                    return replace(candidate, provenance={_COMPARED: True})
-        raise EncoderError(
-            "the features here differ from those of transformers on the same pixels: the model "
-            "prepares its images in a way that is not supported. Export both as one ONNX network"
-        )
-
-    def departures(self) -> list[str]:
-        """How an encoder that was stored without that comparison differs from its type of model.
-
-        Its file lacks the processor's settings, so the library's usual ones stand in for them.
-        """
-        if self.provenance.get(_COMPARED):
-            return []
-        processor = usual_processor(self.network.config)
-        usual, found = _preprocessing(self.published, processor), []
-        if usual.bgr and not self.bgr:
-            found.append("it is fed RGB, and not BGR")
-        if not any(self.mean) and set(self.std) == {1} and any(usual.mean):
-            found.append("its pixels are not normalised")
-        elif any(usual.mean) and not np.allclose(usual.std, processor.image_std):
-            found.append("its pixels miss a step of scaling")
-        if any(height != width for height, width in (usual.sides, _stated_sides(self.published))):
-            found.append("its images are made square")
-        if self.pooling == _plain_pooling(self.published) and not self.layers:
-            pixels = _trial_pixels(self.input_shape)
-            own = replace(self, pooling=OWN).features(pixels)
-            if not _agree(self.features(pixels), torch.from_numpy(own)):
-                found.append("its features are not the model's published embedding")
-        return found
-
-
-def _preprocessing(published: Published, processor: Any) -> Preprocessing:
-    sides, channels = _stated_sides(published), published.image_config.get("num_channels", 3)
-    return Preprocessing.of(processor, sides, channels) if processor else Preprocessing(sides)
-
-
-def _stated_sides(published: Published) -> tuple[int, int]:
-    height, width = np.broadcast_to(published.image_config.get("image_size") or 224, 2).tolist()
-    return height, width
-
-
-def _plain_pooling(published: Published) -> str:
-    return "cls" if any("cls_token" in name for name in published.weights) else "mean"
-
-
-def _trial_pixels(shape: Sequence[int]) -> np.ndarray:
-    """One image of full contrast, and a dim one that shows any scaling by an image's own range."""
-    channels, height, width = shape
-    noise = np.random.default_rng(0).random((2, height, width, channels))
-    return (noise * np.reshape([256, 100], (2, 1, 1, 1))).astype(np.uint8)
-
-
-def _agree(features: np.ndarray, wanted: Tensor) -> bool:
-    if features.shape != wanted.shape:
-        return False
-    return bool((torch.from_numpy(features) - wanted).norm() <= 1e-3 * wanted.norm())

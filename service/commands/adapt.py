@@ -62,15 +62,14 @@ def adapt(
 
 def _open(name: str, **settings: Any) -> Any:
     from db.catalog.encoders import read_encoder_file, served_encoders
-    from models.pretrained.hub import PREFIX
-    from models.sources import open_source, with_settings
+    from models.sources import HUB_PREFIX, open_source, with_settings
 
     source: str | bytes = name
-    if not name.startswith(PREFIX):
+    if not name.startswith(HUB_PREFIX):
         with transaction() as connection:
             for served in served_encoders(connection):
                 if name in (served.name, served.digest):
                     source = read_encoder_file(connection, served.digest)
-    if source is name and not name.startswith(PREFIX) and not Path(name).exists():
+    if source is name and not name.startswith(HUB_PREFIX) and not Path(name).exists():
         raise ReaasError(f"{name!r} is no served encoder, no folder, and not hf:ORG/MODEL")
     return with_settings(open_source(source), **settings)

@@ -84,7 +84,7 @@ def pull(name: Annotated[str | None, typer.Argument()] = None, account: Accounts
     from models.ready import READY_MADE
 
     if name is None:
-        rows = [[name, it.summary, it.source, it.terms] for name, it in READY_MADE.items()]
+        rows = [[name, made.summary, made.source, made.terms] for name, made in READY_MADE.items()]
         print_listing(["name", "for", "from", "terms"], rows)
     elif name in READY_MADE:
         _register(name, READY_MADE[name].prepare, account or [])
@@ -100,7 +100,7 @@ def refresh(name: Annotated[str | None, typer.Argument()] = None) -> None:
 
     database = open_database()
     with database.reading() as connection:
-        chosen = [it for it in served_encoders(connection) if name in (None, it.name)]
+        chosen = [row for row in served_encoders(connection) if name in (None, row.name)]
     if name and not chosen:
         raise ReaasError(f"there is no encoder {name!r}")
     if not refresh_each(database, chosen):
@@ -150,14 +150,15 @@ def _abilities(facts: "EncoderFacts") -> list[str]:
     from reaas.errors import USELESS_RADII
 
     if facts.modality == "text":
-        return ["listed synonyms, by bounds"] * facts.has_synonyms + ["word edits, by word votes"]
-    has_bounds = facts.methods and not any(it.startswith(USELESS_RADII) for it in facts.warnings)
+        edits = "word edits, by word votes"
+        return ["listed synonyms, by bounds", edits] if facts.has_synonyms else [edits]
+    is_useless = any(warning.startswith(USELESS_RADII) for warning in facts.warnings)
     noise = "L2 changes, by noise"
     if facts.noise:
         noise += " (adapted for sigma {:g} to {:g})".format(*facts.noise)
     elif not facts.methods:
         noise += " (not adapted, so noise costs much accuracy: see `reaas-server adapt`)"
-    return ["L2 changes, by bounds", noise] if has_bounds else [noise]
+    return ["L2 changes, by bounds", noise] if facts.methods and not is_useless else [noise]
 
 
 @encoders.command("list")
@@ -182,7 +183,7 @@ def list_encoders() -> None:
                 ",".join(encoder.facts.methods),
                 encoder.facts.default_method,
                 encoder.digest,
-                " to ".join(f"{it:g}" for it in encoder.facts.noise or ()),
+                " to ".join(f"{sigma:g}" for sigma in encoder.facts.noise or ()),
                 ",".join(encoder.accounts),
             ]
             for encoder in served

@@ -14,9 +14,9 @@ import torch.nn.functional as F
 
 import reaas
 from models.encoder import EncoderError
-from models.pretrained import hub
 from models.ready import READY_MADE
 from models.registration import prepare_encoder
+from models.sources import download
 from service.registration import register
 from tests.pretrained.folders import image_folder, library_output, smooth_images
 from tests.service.conftest import real_servers, servers
@@ -42,7 +42,7 @@ def real_models(require):
 
     folders = {}
     try:
-        folders = {name: hub.download(f"hf:{name}") for name in [*IMAGE_MODELS, TEXT_MODEL]}
+        folders = {name: download(f"hf:{name}") for name in [*IMAGE_MODELS, TEXT_MODEL]}
     except EncoderError as error:
         require(False, f"the model hub is out of reach: {error}")
     found = {}

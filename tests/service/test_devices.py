@@ -10,9 +10,8 @@ from celery import signals
 from structlog.testing import capture_logs
 
 from models import training
-from models.backends import Backend
 from models.encoder import EncoderError
-from models.files import load_encoder
+from models.files import Backend, load_encoder
 from reaas.errors import ReaasError
 from workers import device, worker
 

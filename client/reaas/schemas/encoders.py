@@ -50,7 +50,7 @@ class Encoder(BaseModel):
     @property
     def useless_radii(self) -> str | None:
         """The warning that F2IPerturb is offered to no purpose, if there is one."""
-        found = (it for it in self.warnings if it.startswith(USELESS_RADII))
+        found = (warning for warning in self.warnings if warning.startswith(USELESS_RADII))
         return next((f"on {self.name}, {warning}" for warning in found), None)
 
 

@@ -3,12 +3,15 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 
 from models.encoder import AnyEncoder
 from models.files import encoder_digest
+from models.image.draws import draw_features, rescaled
+from models.image.pixels import PixelEncoder
 from models.image.pretrain.images import Images, load_images
-from models.pretrained.adaptation.gain import Fidelity, fidelity
 from models.pretrained.adaptation.training import Adaptation, train_adapter
 from models.pretrained.adapter import Adapter
 from models.pretrained.vision import VisionEncoder
@@ -19,6 +22,24 @@ from reaas.errors import DataError, ReaasError
 LEAST_IMAGES, MOST_HELD_OUT = 10, 100
 _ROOM_TO_CROP = 8 / 7
 _MOST_BYTES = 2**31  # of images in memory; of more, a sample is taken
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """How well the features of one noisy draw stand for those of the clean image."""
+
+    similarity: float  # the mean cosine, after taking off the clean images' mean
+    recognised: float  # the share of draws that are nearest to their own image
+
+
+def fidelity(encoder: PixelEncoder, pixels: np.ndarray, sigma: float) -> Fidelity:
+    """`pixels` are NHWC images. Every encoder gets the same noise."""
+    clean, (images, _) = encoder.features(pixels), rescaled(encoder, pixels)
+    noisy = draw_features(encoder, images, [1] * len(images), sigma, np.random.default_rng(0))
+    drawn, own = F.normalize(torch.from_numpy(np.stack([noisy, clean]) - clean.mean(axis=0)), dim=2)
+    cosines = drawn @ own.T
+    recognised = cosines.argmax(dim=1) == torch.arange(len(cosines))
+    return Fidelity(float(cosines.diagonal().mean()), float(recognised.float().mean()))
 
 
 @dataclass(frozen=True)
@@ -55,10 +76,10 @@ def adapt(
     identity = {"encoder": encoder_digest(encoder), "data_digest": images.digest()}
     run = replace(run, identity=identity)
     adapter, seen = train_adapter(encoder, images, settings, minutes, run)
-    both, held_out = (encoder, replace(encoder, adapter=adapter)), held.permute(0, 2, 3, 1).numpy()
+    adapted, held_out = replace(encoder, adapter=adapter), held.permute(0, 2, 3, 1).numpy()
     least, most = settings.noise
     gains = [
-        Gain(sigma, *(fidelity(it, held_out, sigma) for it in both))
+        Gain(sigma, fidelity(encoder, held_out, sigma), fidelity(adapted, held_out, sigma))
         for sigma in dict.fromkeys([least, (least * most) ** 0.5, most])
     ]
     provenance: dict[str, Any] = {

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.encoder import prefixed, tensors_under
-from models.pretrained.adapter import Adapter, adaptable_layers
-from models.pretrained.denoiser import Denoiser
+from models.pretrained.adapter import Adapter, Denoiser, adaptable_layers
 from reaas.certification.methods.bounds.orthogonal import whitened
 
 RANK = 16
@@ -73,11 +72,12 @@ class Student(nn.Module):
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """Each group's `peak` is its highest rate."""
         own = list(self.denoiser.parameters())
+        biases = [weight for weight in own if weight.ndim == 1]
         matrices = [
-            {"params": [it for it in own if it.ndim > 1], "peak": _DENOISER_RATE},
+            {"params": [weight for weight in own if weight.ndim > 1], "peak": _DENOISER_RATE},
             {"params": [*self.down.values(), *self.up.values()], "peak": _LAYER_RATE},
         ]
-        vectors = [{"params": [it for it in own if it.ndim == 1], "peak": _VECTOR_RATE}]
+        vectors = [{"params": biases, "peak": _VECTOR_RATE}]
         return [_Muon(matrices), torch.optim.Adam(vectors, betas=(0.9, 0.99))]
 
     @torch.no_grad()
@@ -86,7 +86,7 @@ class Student(nn.Module):
         tensors = prefixed("denoiser/", self.denoiser.state_dict())
         tensors |= prefixed("down/", dict(self.down))
         tensors |= prefixed("up/", {key: up * self._scales[key] for key, up in self.up.items()})
-        return {name: it.detach().cpu().half().contiguous() for name, it in tensors.items()}
+        return {name: value.detach().cpu().half().contiguous() for name, value in tensors.items()}
 
 
 class _Muon(torch.optim.Optimizer):
@@ -98,7 +98,7 @@ class _Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in (it for it in group["params"] if it.grad is not None):
+            for weight in (each for each in group["params"] if each.grad is not None):
                 gradient = weight.grad.flatten(1)[None]
                 is_tall = gradient.shape[1] > gradient.shape[2]
                 step = whitened(gradient.mT if is_tall else gradient, self.state[weight])
