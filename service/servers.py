@@ -157,9 +157,7 @@ def impatient_worker() -> type:
             if not (kept := super().handle(connection)):
                 with suppress(OSError):
                     util.close_graceful(connection.sock.dup(), LINGER_SECONDS)
-                    connection.sock.shutdown(
-                        socket.SHUT_RD
-                    )  # so that the loop has nothing to wait for
+                    connection.sock.shutdown(socket.SHUT_RD)  # the loop then waits for nothing
             return kept
 
     return Worker

@@ -122,7 +122,8 @@ class LoadedHeads:
         self._loaded: dict[str, tuple[int, Any]] = {}  # bytes and head, in order of last use
 
     def get(self, classifier_id: str) -> Any:
-        size, head = self._loaded.pop(classifier_id, None) or self._load(classifier_id)
+        found = self._loaded.pop(classifier_id, None)
+        size, head = found or self._load(classifier_id)
         room = self._most_bytes - size
         while self._loaded and sum(held for held, _ in self._loaded.values()) > room:
             del self._loaded[next(iter(self._loaded))]

@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 from benchmarks.support.servers import Postgres, Redis, free_port, wait_until
 from db.customers import accounts
 from service import cli
-from service.network import answers
+from service.commands.serve import answers
 from service.registration import register
 from service.settings import Settings, open_database
 from service.supervisor import launch, stop

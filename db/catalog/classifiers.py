@@ -85,9 +85,8 @@ def put_classifier(
         row = own | {"id": new_id("head"), "encoder": encoder.name, "modality": encoder.modality}
         row |= {"threat": threat, "head": asdict(head), "bytes": len(content), "created_at": now()}
         keep_file(connection, str(row["id"]), file)
-        return _typed(
-            connection.execute(insert(classifiers).returning(classifiers), row).one()
-        ), True
+        added = connection.execute(insert(classifiers).returning(classifiers), row).one()
+    return _typed(added), True
 
 
 def get_classifier(connection: Connection, account_id: int, called: str) -> ClassifierRow:

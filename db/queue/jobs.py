@@ -114,7 +114,7 @@ def get_job(connection: Connection, account_id: int, job_id: str) -> JobRow:
 def find_repeat(connection: Connection, account_id: int, idempotency: Idempotency) -> JobRow | None:
     wanted = {"account_id": account_id, "now": now(), "key": idempotency.key}
     holder = connection.execute(_BY_KEY, wanted).first()
-    return JobRow.of(holder) if idempotency.repeated(holder) else None
+    return JobRow.of(holder) if holder and idempotency.repeated(holder) else None
 
 
 def all_options(connection: Connection, job: JobRow) -> dict[str, Any] | None:

@@ -49,15 +49,13 @@ def store_upload(
         for block in content:
             with database.writing() as connection:
                 quotas.lock_account(connection, account_id)
-                quotas.admit_bytes(
-                    quotas.read_standing(connection, account_id), block.stored_bytes, limits
-                )
+                standing = quotas.read_standing(connection, account_id)
+                quotas.admit_bytes(standing, block.stored_bytes, limits)
                 grown = uploads.c.bytes + block.stored_bytes
                 connection.execute(this.values(bytes=grown, expires_at=now() + ABANDONED_AFTER))
                 _add_block(connection, upload_id, count, block)
-                quotas.add_holding(
-                    connection, account_id, quotas.Holding(stored_bytes=block.stored_bytes)
-                )
+                holding = quotas.Holding(stored_bytes=block.stored_bytes)
+                quotas.add_holding(connection, account_id, holding)
             sizes.append(block.sizes.tobytes())
             count += len(block.ids)
         with database.writing() as connection:
@@ -175,11 +173,7 @@ def _usable(account_id: int) -> Any:
 
 
 def _add(
-    connection: Connection,
-    account_id: int,
-    modality: str,
-    count: int,
-    expiry: datetime,
+    connection: Connection, account_id: int, modality: str, count: int, expiry: datetime
 ) -> str:
     row = {
         "id": (upload_id := new_id("upl")),

@@ -12,12 +12,13 @@ import typer
 
 from reaas.errors import ReaasError
 from service.commands import transaction
-from service.commands.serve import Port
+from service.commands.serve import Port, answers
 
-MOST_SCHEDULER_LAG_SECONDS = 30
 if TYPE_CHECKING:
     from db.database import Database
     from db.storage.bucket import S3Blobs
+
+MOST_SCHEDULER_LAG_SECONDS = 30
 
 blobs = typer.Typer(help="Look after the bucket of REAAS_BLOB_URL.", no_args_is_help=True)
 signing = typer.Typer(help="The keys that sign certificates.", no_args_is_help=True)
@@ -55,8 +56,6 @@ def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) 
 def health(part: Part, port: Port = 8000) -> None:
     """Fail unless this machine's API or worker is at work, or the scheduler is keeping up."""
     if part is Part.api:
-        from service.network import answers
-
         if not answers(f"http://127.0.0.1:{port}"):
             raise ReaasError(f"no API is ready on port {port}")
         return

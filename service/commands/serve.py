@@ -4,9 +4,11 @@ import atexit
 import math
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable
 from contextlib import closing
 from enum import StrEnum
@@ -34,7 +36,6 @@ class Queue(StrEnum):
 def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Migrate, register the bundled encoders, and run API, workers and scheduler until stopped."""
     from db import schema
-    from service.network import answers, listen, url_of
     from service.registration import outdated_encoders, unregistered_bundles
     from service.settings import load_settings
     from service.supervisor import READY, launch, supervise
@@ -45,12 +46,10 @@ def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
         database = settings.connect()
         schema.migrate(database)
         is_new = settings.bundled_encoders and unregistered_bundles(database)
-        is_outdated = outdated_encoders(database)
+        has_work = is_new or outdated_encoders(database)
         database.close()
         environment = _begin(settings)
-        if (is_new or is_outdated) and launch(
-            ["migrate"], environment
-        ).wait():  # torch leaves with that process
+        if has_work and launch(["migrate"], environment).wait():  # torch leaves with that process
             raise ReaasError("the bundled encoders could not be registered")
     announced = False
 
@@ -65,16 +64,14 @@ def up(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve HTTP: with gunicorn on PostgreSQL, with waitress on SQLite."""
-    from service.network import listen
 
     _share_counters()  # prometheus_client looks for the folder as it is imported
     from service.servers import serve_with_gunicorn, serve_with_waitress, share_one_heap
 
     share_one_heap()
     settings = _begin_part()
-    serve = (
-        serve_with_waitress if settings.database_url.startswith("sqlite") else serve_with_gunicorn
-    )
+    is_embedded = settings.database_url.startswith("sqlite")
+    serve = serve_with_waitress if is_embedded else serve_with_gunicorn
     serve(settings, listen(host, port))
 
 
@@ -96,9 +93,8 @@ def worker(
     processes = settings.worker_processes or default_processes(device)
     threads = str(settings.worker_threads or max(1, usable_cores() // processes))
     # The pool's children inherit these before they load torch.
-    os.environ.update(
-        OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads, OPENBLAS_NUM_THREADS=threads
-    )
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{library}_NUM_THREADS"] = threads
     os.environ.update(PYTHONSAFEPATH="1")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:semaphore_tracker")  # it cleans up, noisily
     # Else glibc hands each large tensor back to the kernel, and faults it in again.
@@ -191,3 +187,26 @@ def _share_counters() -> None:
     def remove() -> None:
         if os.getpid() == owner:  # gunicorn's forks run this too
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise ReaasError(f"cannot listen on {host}:{port}: {error}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def answers(url: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"{url}/readyz", timeout=5):
+            return True
+    except OSError:
+        return False

@@ -15,7 +15,7 @@ from db.operations.actions import read_log
 from models.bundled import bundled_encoders
 from service import cli
 from service.commands import transaction
-from service.network import answers
+from service.commands.serve import answers
 from service.registration import register_bundles
 from service.settings import load_settings
 from service.supervisor import embedded_service
