@@ -6,6 +6,7 @@ import zipfile
 from unittest.mock import patch
 
 import numpy as np
+import openpyxl
 import pyarrow.parquet
 from PIL import Image
 
@@ -55,6 +56,16 @@ def write_npz(path, **arrays):
 
 def as_parquet(columns, **settings):
     pyarrow.parquet.write_table(pyarrow.table(columns), file := io.BytesIO(), **settings)
+    return file.getvalue()
+
+
+def as_workbook(sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, columns in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in [columns, *zip(*columns.values(), strict=True)]:
+            sheet.append([str(cell) if isinstance(cell, list) else cell for cell in row])
+    book.save(file := io.BytesIO())
     return file.getvalue()
 
 

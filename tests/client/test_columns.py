@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import json
+import re
 from typing import Annotated
 
 import pytest
@@ -11,14 +12,15 @@ import typer
 from typer.testing import CliRunner
 
 from reaas import cli
-from reaas.certification.labels import label_notes, training_classes
+from reaas.certification.labels import label_notes, suspect_classes, training_classes
 from reaas.cli.table_flags import reads_tables
 from reaas.data import open_dataset
-from reaas.data.preparing import hold_out, resized
+from reaas.data.labels import without_hidden_labels
+from reaas.data.preparing import hold_out, overlap_notes, resized
 from reaas.errors import DataError
 from reaas.progress import Progress
 from service import cli as server_cli
-from tests.client.files import as_parquet, write_folder
+from tests.client.files import as_parquet, as_workbook, write_folder
 
 TEXTS, MOODS = ["café €5", "so dull", "a joy", "no good"], ["good", "bad", "good", "bad"]
 TOPICS, NAMES = ["toys", "toys", "books", "books"], ["a.png", "b.png", "c.png", "d.png"]
@@ -37,6 +39,7 @@ def as_json_lines(columns):
 
 
 WRITERS = {"set.csv": as_csv, "set.jsonl": as_json_lines, "set.parquet": as_parquet}
+WRITERS["set.xlsx"] = lambda columns: as_workbook({"Sheet": columns})
 
 
 @pytest.fixture(params=WRITERS)
@@ -62,7 +65,7 @@ def test_a_run_is_told_the_columns_the_classes_and_what_was_passed_over(saved, c
     path = saved(REVIEWS)
     dataset = open_dataset(path, label_column="Sentiment", progress=Progress(shown=True))
     assert dataset.labels == MOODS
-    assert dataset.notes == (
+    assert dataset.notes[:2] == (
         f"{path.name}: 4 texts in 2 classes: 'bad', 'good'.",
         f"{path.name}: Columns read: texts from 'review', labels from 'sentiment'. "
         "Passed over: 'category'.",
@@ -135,6 +138,92 @@ def test_images_are_read_where_there_is_one_way_or_the_user_chose(saved, columns
 def test_doubt_about_the_inputs_lists_the_columns_and_the_flag(saved, columns, choices, cause):
     with pytest.raises(DataError, match=cause):
         open_dataset(saved(columns), **choices)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", "b", "a#b", "b#a"],
+        ["a", "b", "a, b", "b, a"],
+        ["c", "c", "a|b", "b|a"],
+        [["a"], ["b"], ["a", "b"], ["b", "a"]],
+    ],
+)
+def test_rows_with_several_labels_stop_a_run_unless_the_column_is_named(saved, labels):
+    path = saved({"text": TEXTS, "label": labels})
+    with pytest.raises(DataError, match=r"rows have several labels.* --label-column"):
+        open_dataset(path).required_labels()
+    named = open_dataset(path, label_column="label").labels
+    assert named[2:] == ["a#b", "a#b"]
+    assert "'a#b' joins several labels" in " ".join(suspect_classes([*named, "a", "b"]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([["a"], ["it's"], ["a"], ["b, c"]], ["a", "it's", "a", "b, c"]),
+        ([[1], [0], [1], [0]], list("1010")),
+        (["1,0", "1", "1,5", "5"], ["1", "1", "1.5", "5"]),
+        (["no go", "no  go", "no\xa0go", "no\tgo"], ["no go"] * 4),
+        (["C", "C#", "C++", "[x]"], ["C", "C#", "C++", "[x]"]),
+        (["tench, Tinca", "crane", "1,000", "a"], ["tench, Tinca", "crane", "1,000", "a"]),
+    ],
+)
+def test_each_class_has_one_spelling_and_no_two_are_merged(saved, labels, expected):
+    assert open_dataset(saved({"text": TEXTS, "label": labels})).labels == expected
+
+
+def test_labels_that_differ_by_what_is_between_their_words_are_pointed_out():
+    assert suspect_classes(["not good", "not_good", "-1", "1", "1-2", "12"] * 2) == [
+        "The labels 'not good', 'not_good' look alike, but are separate classes."
+    ]
+
+
+def test_a_stored_head_keeps_the_classes_that_are_now_spelled_otherwise(saved):
+    labels = ["no  go", "1,5", "['a']", "b"]
+    test, _ = without_hidden_labels(open_dataset(saved({"text": TEXTS, "label": labels})), labels)
+    assert test.labels == labels
+
+
+def test_copies_with_different_labels_are_named(saved):
+    train = open_dataset(
+        saved({"text": [*TEXTS, "a joy", "so dull"], "label": [*MOODS, "bad", "bad"]})
+    )
+    (note,) = overlap_notes(train, open_dataset(["new"]), Progress(shown=False))
+    assert note.startswith("1 text has copies") and "'a joy' is 'bad' and 'good'" in note
+
+
+@pytest.mark.parametrize(("name", "cause"), [("1.2E+18", ", as if .* rounded .*"), ("7", "")])
+def test_a_repeated_id_names_its_rows_and_the_way_out(saved, name, cause):
+    told = rf"\w+ \d and \w+ \d have the same id, '{re.escape(name)}'{cause}; .* --id-column none"
+    with pytest.raises(DataError, match=told):
+        open_dataset(saved({"id": ["a", name, "b", name], "text": TEXTS}))
+
+
+def test_images_that_are_missing_are_found_out_on_opening(saved):
+    dataset = open_dataset(saved({"path": [*NAMES[:3], "gone.png"]}))
+    assert "Not found: 1 image, 'gone.png'" in dataset.notes[2]
+    with pytest.raises(DataError, match=r"no image in the column 'file' was found: 'x/a\.png'"):
+        open_dataset(saved({"file": [f"x/{name}" for name in NAMES]}))
+
+
+def test_another_machines_paths_are_found_by_their_ends_if_those_differ(saved):
+    dataset = open_dataset(saved({"image": [f"/data/3/{name}" for name in NAMES], "choice": MOODS}))
+    assert ([raw.decode() for raw in dataset], dataset.labels) == (NAMES, MOODS)
+    with pytest.raises(DataError, match="no image in the column 'image'"):
+        open_dataset(saved({"image": ["/data/cat/a.png", "/data/dog/a.png"]}))
+
+
+def test_a_workbook_of_several_tables_is_read_by_the_name_of_a_sheet(tmp_path):
+    sheets = {"Read me": {"Made in March": []}, "Train": {"text": TEXTS}, "Test": {"text": MOODS}}
+    (path := tmp_path / "set.xlsx").write_bytes(as_workbook(sheets))
+    assert list(open_dataset(path, split="test")) == MOODS
+    dataset = open_dataset(f"{path}:Train")
+    assert list(dataset) == TEXTS
+    assert dataset.notes[-1].endswith("Sheet read: 'Train'. Passed over: 'Read me', 'Test'.")
+    for source, cause in [(path, "'Train', 'Test' could .* add :Train"), (f"{path}:x", "no sheet")]:
+        with pytest.raises(DataError, match=cause):
+            open_dataset(source)
 
 
 def test_a_table_without_a_header_is_read_by_the_numbers_of_its_columns(tmp_path):

@@ -1,12 +1,15 @@
 import io
+import re
 import unicodedata
 import zipfile
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from reaas.data import open_dataset, to_pixels
+from reaas.data.labels import without_hidden_labels
 from reaas.errors import DataError
 from tests.client.files import as_zip64, encoded, noise, write_folder, write_zip
 
@@ -156,7 +159,8 @@ def test_a_zipped_folder_is_not_a_class_but_a_lone_class_is(tmp_path):
     [
         (["cat/1.png", "stray.png"], "'stray.png' lies beside the class folders"),
         (["train/cat/1.png", "test/cat/1.png"], "test and train are not classes; add :train"),
-        (["train/cat/1.png", "val/cat/1.png"], "train and val are not classes; name one"),
+        (["train/cat/1.png", "val/cat/1.png"], "train and val are not classes; add :train"),
+        (["test/cat/1.png", "val/cat/1.png"], "test and val are not classes; name one"),
         (["training_set/a/1.png", "test_set/a/1.png"], "test_set and training_set are not"),
         (["train/a/1.png", "val/a/1.png", "extra/a/1.png"], "train and val are not classes"),
         (["notes.txt"], "no images"),
@@ -180,3 +184,104 @@ def test_linked_classes_are_followed_and_loops_are_not(tmp_path):
     (tmp_path / "set/cat/to-dog").symlink_to(tmp_path / "set/dog")
     (tmp_path / "elsewhere/to-cat").symlink_to(tmp_path / "set/cat")
     assert open_dataset(tmp_path / "set").ids == ["cat/1.png", "dog/2.png"]
+
+
+def tree(text):
+    return {name: name.encode() for name in text.split()}
+
+
+def test_train_and_val_are_both_parts_and_the_user_is_told(saved):
+    both = saved(tree("train/a/1.png train/b/2.png val/a/3.png"))
+    test = open_dataset(both, split="test")
+    assert (len(open_dataset(both, split="train")), test.ids) == (2, ["a/3.png"])
+    assert test.notes[-1].endswith("The part to test on is its folder 'val'.")
+
+
+def test_test_is_taken_before_val(saved):
+    every = saved(tree("train/a/1.png valid/a/2.png test/a/3.png"))
+    assert open_dataset(every, split="test").ids == ["a/3.png"]
+
+
+@pytest.mark.parametrize("held_out", ["test", "val"])
+def test_each_class_may_hold_its_own_parts(saved, held_out):
+    both = saved(tree(f"a/train/1.png a/{held_out}/2.png b/train/3.png b/train/4.png"))
+    assert open_dataset(both, split="train").labels == ["a", "b", "b"]
+    assert open_dataset(both, split="test").ids == [f"a/{held_out}/2.png"]
+
+
+def test_folders_within_folders_need_a_choice_of_level(saved):
+    nested = saved(tree("a/airfield/1.png a/alley/dark/2.png b/barn/3.png"))
+    with pytest.raises(
+        DataError, match=r"outer for the classes 'a', 'b', or .* inner for 'airfield'"
+    ):
+        open_dataset(nested).required_labels()
+    assert open_dataset(nested, label_column="outer").labels == ["a", "a", "b"]
+    assert open_dataset(nested, label_column="inner").labels == ["airfield", "alley/dark", "barn"]
+
+
+def test_masks_are_not_trained_on(saved):
+    masked = saved(tree("a/images/1.png a/masks/1.png b/images/1.png b/masks/1.png"))
+    with pytest.raises(DataError, match=r"every class has the same subfolders.* add :images"):
+        open_dataset(masked).required_labels()
+    assert open_dataset(f"{masked}:images").ids == ["a/images/1.png", "b/images/1.png"]
+    with pytest.raises(DataError, match="none of its classes has a subfolder 'photos'"):
+        open_dataset(f"{masked}:photos")
+
+
+def test_a_copy_of_the_folder_inside_it_is_no_class(saved):
+    files = tree("a/1.png b/2.png again/a/1.png again/b/2.png")
+    dataset = open_dataset(saved(files))
+    assert dataset.ids == ["a/1.png", "b/2.png"]
+    assert "Passed over the folder 'again'" in dataset.notes[1]
+    with pytest.raises(DataError, match="'again' holds the other classes again"):
+        open_dataset(saved(files | tree("again/b/3.png"))).required_labels()
+
+
+def test_images_need_no_suffix_and_other_files_are_counted(saved):
+    files = {"a/download": encoded(IMAGES[0], "JPEG"), "a/get.2": encoded(IMAGES[0])}
+    dataset = open_dataset(saved(files | tree("b/1.png b/2.dcm LICENSE boxes/1.xml boxes/2.xml")))
+    assert (dataset.ids, dataset.labels) == ([*files, "b/1.png"], ["a", "a", "b"])
+    assert dataset.notes[1].endswith("Passed over 4 files (.xml: 2, no suffix: 1, .dcm: 1).")
+
+
+def test_a_class_that_cannot_be_read_does_not_vanish(saved):
+    with pytest.raises(DataError, match=r"the class 'c' would vanish.*'c/3\.jp2'"):
+        open_dataset(saved(tree("a/1.png b/2.png c/3.jp2"))).required_labels()
+
+
+def test_a_file_may_be_a_text_and_its_folder_its_class(saved):
+    files = {"bad/1.txt": "café".encode("utf-16"), "good/2.TXT": "thé".encode("cp1252")}
+    both = {f"{part}/{name}": file for name, file in files.items() for part in ("train", "test")}
+    path = saved(both | {"train/urls.txt": b"http://"})
+    dataset = open_dataset(path, split="train", encoding="cp1252")
+    assert (list(dataset), dataset.labels) == (["café", "thé"], ["bad", "good"])
+    assert "not UTF-8" in str(list(open_dataset(path, split="test"))[1])
+
+
+def test_columns_of_ones_and_zeros_give_the_labels(saved):
+    files, table = tree("1.png 2.png"), b"filename, cat, dog\n1.png, 0, 1\n2.png, 1, 0\n"
+    assert open_dataset(saved(files | {"_classes.csv": table})).labels == ["dog", "cat"]
+    files |= tree("3.png") | {"_classes.csv": table + b"3.png, 1, 1"}
+    with pytest.raises(DataError, match=r"rows have several labels.* on line 4"):
+        open_dataset(saved(files)).required_labels()
+
+
+@pytest.mark.parametrize(("folder", "labels"), [("all_photos", None), ("cat", ["cat", "cat"])])
+def test_one_folder_around_test_images_is_a_label_only_if_it_is_a_class(saved, folder, labels):
+    test = open_dataset(saved(tree(f"{folder}/1.png {folder}/2.png")))
+    test, notes = without_hidden_labels(test, {"cat", "dog"})
+    assert (test.labels, "taken as unlabelled" in "".join(notes)) == (labels, labels is None)
+
+
+@pytest.mark.parametrize("form", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_the_user_is_told_that_only_a_first_page_is_read(saved, form):
+    pages = encoded(IMAGES[0], form, save_all=True, append_images=[Image.fromarray(~IMAGES[0])])
+    dataset = open_dataset(saved({"1.tif": pages, "2.png": encoded(IMAGES[0])}))
+    assert "Of 2 images looked at, 1 had several pages or frames" in dataset.notes[1]
+
+
+@pytest.mark.parametrize(("top", "share"), [(4095, "a sixteenth"), (1023, "1/64"), (60000, None)])
+def test_the_user_is_told_that_deep_images_use_little_of_their_range(saved, top, share):
+    files = {f"{level}.png": encoded(np.uint16([[0, level]])) for level in (100, top)}
+    told = re.findall("use only (.*) of their range", " ".join(open_dataset(saved(files)).notes))
+    assert told == ([share] if share else [])

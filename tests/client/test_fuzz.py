@@ -17,7 +17,15 @@ from scipy.io import savemat
 
 from reaas.data import Limits, open_dataset, to_pixels
 from reaas.errors import DataError, InputError
-from tests.client.files import as_parquet, as_zip64, encoded, noise, write_folder, write_zip
+from tests.client.files import (
+    as_parquet,
+    as_workbook,
+    as_zip64,
+    encoded,
+    noise,
+    write_folder,
+    write_zip,
+)
 from tests.client.test_full_depth import FILES
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
@@ -44,6 +52,9 @@ def matlab(compressed):
     return file.getvalue()[len(MATLAB_TITLE) :]
 
 
+with zipfile.ZipFile(io.BytesIO(as_workbook({"a": {"text": ["b"], "label": [1]}}))) as book:
+    BOOK = {name: book.read(name) for name in book.namelist()}
+SHEET = "xl/worksheets/sheet1.xml"
 MATLAB_TITLE = b"MATLAB 5.0 MAT-file".ljust(116)
 IDX = struct.pack(">4i", 2051, 2, 2, 2) + bytes(8)
 # A file's name, the bytes to damage, and what wraps them after, so that no checksum hides them.
@@ -63,6 +74,11 @@ SEEDS = {
         "a.parquet",
         as_parquet({"image": [{"bytes": b"a"}], "label": [1]}, store_schema=False),
         bytes,
+    ),
+    "workbook": (
+        "a.xlsx",
+        BOOK[SHEET][BOOK[SHEET].index(b"<sheetData") :],
+        lambda data: zipped(BOOK | {SHEET: BOOK[SHEET].partition(b"<sheetData")[0] + data}),
     ),
     "ids": ("a.csv", b"id,label\na,x\nb/c,y\n", bytes),
     "metadata": ("metadata.csv", b"file_name,label\na.png,x\n", bytes),

@@ -71,7 +71,7 @@ def test_parquet_keeps_to_the_limits(saved, columns, cause):
     ("columns", "cause"),
     [
         ({"x": [1]}, "none of its columns, 'x', is known.*--text-column"),
-        ({"text": ["a"], "labels": [[1, 2]]}, "'labels' holds lists"),
+        ({"text": ["a"], "id": [[1, 2]]}, "'id' holds lists"),
         ({"image": [[1, 2]]}, "'image' holds lists"),
         ({"text": ["a", "b"], "label": [1, None]}, "row 2 has no label"),
     ],

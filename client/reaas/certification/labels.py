@@ -1,11 +1,16 @@
 """Checks of the labels, before anything is spent."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 
 from reaas.data import Dataset
 from reaas.data.dataset import AmbiguousLabels, quoted
+from reaas.data.labels import joined_labels
 from reaas.errors import DataError
+
+# Not between digits, nor a sign: 1-2 is not 12, and -1 is not 1.
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])")
 
 
 def training_classes(train: Dataset, test: Dataset) -> set[str]:
@@ -33,11 +38,14 @@ def suspect_classes(labels: list[str]) -> list[str]:
     """A slip of the keyboard, or a spreadsheet's row of totals, makes a class of its own."""
     counts, spellings = Counter(labels), defaultdict(set)
     for label in counts:
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].add(label)
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        spellings[_BETWEEN_WORDS.sub("", plain)].add(label)
     alike = [group for group in spellings.values() if len(group) > 1]
     notes = [
         f"The labels {_some(group)} look alike, but are separate classes." for group in alike[:3]
     ]
+    if joined := joined_labels(counts):
+        notes.append(f"Each of {_some(set(joined))} joins several labels, and is a class itself.")
     if lone := {label for label, count in counts.items() if count == 1}:
         notes.append(f"Only one training input has the label {_some(lone)}.")
     return notes

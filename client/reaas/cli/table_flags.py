@@ -10,7 +10,10 @@ from typer import Option
 Command = Callable[..., None]
 TABLE_FLAGS = {
     "text_column": ("COLUMN", "Of a table: the texts. Its name or, with no header, its number."),
-    "label_column": ("COLUMN", "Of a table: the labels, or none."),
+    "label_column": (
+        "COLUMN",
+        "The labels of a table, or none. Of nested folders: outer or inner.",
+    ),
     "path_column": ("COLUMN", "Of a table: the paths of the images."),
     "id_column": ("COLUMN", "Of a table: the ids, or none."),
     "encoding": ("NAME", "Of text files that are not UTF-8, such as cp1252."),

@@ -29,6 +29,7 @@ class TableChoices:
     path_column: str | None = None
     id_column: str | None = None
     encoding: str | None = None  # of a file that has no byte order mark
+    part: str | None = None  # from `PATH:part`: a workbook's sheet, or a subfolder of every class
 
     def by_role(self) -> dict[str, str]:
         given = {role: getattr(self, f"{role}_column") for role in _USUAL_NAMES}
@@ -48,9 +49,13 @@ class Columns:
     at: dict[str, int]  # by role
     guessed: str | None  # the role of the one column that was left over, until its values tell
     rival_labels: list[str]  # where several could hold the labels, and so none was taken
+    label_choice: str | None  # the user's
 
     def name(self, role: str) -> str:
         return self.header[self.at[role]].strip()
+
+    def unread(self) -> list[int]:
+        return _left_over(self.header, self.at)
 
     def names(self) -> list[str]:
         return [name.strip() for name in self.header if name.strip()]
@@ -73,7 +78,7 @@ def find_columns(header: Sequence[str], choices: TableChoices) -> Columns:
         texts = quoted(rivals["text"])
         raise DataError(f"each of {texts} could hold the texts; choose one with --text-column")
     at = {role: found[0] for role, found in matches.items()}
-    left = [i for i, name in enumerate(header) if _plain(name) and i not in at.values()]
+    left = _left_over(header, at)
     guessed = None
     if len(left) == 1 and not at.keys() & {"text", "path"} and "text" not in given:
         guessed, at["text"] = "text", left[0]
@@ -81,7 +86,7 @@ def find_columns(header: Sequence[str], choices: TableChoices) -> Columns:
         guessed, at["label"] = "label", left[0]
     if rivals.get("label"):
         del at["label"]
-    return Columns(header, at, guessed, rivals.get("label", []))
+    return Columns(header, at, guessed, rivals.get("label", []), given.get("label"))
 
 
 def matching_columns(header: Sequence[str], choices: TableChoices) -> dict[str, list[int]]:
@@ -105,6 +110,10 @@ def header_likeness(cells: Sequence[str], choices: TableChoices) -> tuple[bool, 
     matches = matching_columns(cells, choices)
     has_inputs = "text" in matches or "path" in matches
     return has_inputs, len(matches) if has_inputs or len(cells) > 1 else 0
+
+
+def _left_over(header: Sequence[str], at: dict[str, int]) -> list[int]:
+    return [i for i, name in enumerate(header) if _plain(name) and i not in at.values()]
 
 
 def _rivals(header: Sequence[str], role: str, found: list[int]) -> list[str]:

@@ -22,6 +22,9 @@ Batch = np.ndarray | list[RawInput]
 Reader = Callable[[Sequence[int], int], Iterator[Batch]]
 
 _WHOLE_FLOAT = re.compile(r"-?\d{1,15}\.0+|-?\d(\.\d+)?[eE]\+0\d")
+# Other pairs of numbers, such as 8,20, may as well be two labels.
+_DECIMAL_COMMA = re.compile(r"-?\d+,(00?|50?|25|75)")
+_LIST_OF_ONE = re.compile(r"""\[ ?((['"])(?P<quoted>((?!\2).)*)\2|(?P<number>-?[\d.]+))? ?\]""")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -78,6 +81,9 @@ class Dataset:
         if self.labels is None:
             return f"{count} without labels"
         return f"{count} in {counted(len(set(self.labels)), 'class', 'classes')}"
+
+    def noting(self, *notes: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, *notes))
 
     def required_labels(self, role: str = "the data") -> list[str]:
         if self.labels is not None:
@@ -184,8 +190,15 @@ def filled_ids(ids: Sequence[str | None]) -> list[str]:
 
 
 def label_text(value: object) -> str:
-    """Spell a label one way, so that 3, 3.0 and " 3" are one class, as are é and e + accent."""
-    text = unicodedata.normalize("NFC", str(value)).strip()
+    """Spell a label one way.
+
+    3, 3.0, "3,0", " 3" and [3] are one class, as are é and e + accent, and any run of spaces.
+    """
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
     if not is_storable(text):
         raise DataError(f"the label {text!r} is not valid text")
+    if only := _LIST_OF_ONE.fullmatch(text):
+        text = (only["quoted"] or only["number"] or "").strip()
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     return str(int(float(text))) if _WHOLE_FLOAT.fullmatch(text) and float(text) % 1 == 0 else text

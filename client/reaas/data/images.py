@@ -1,9 +1,10 @@
 """One image, from a file's bytes or an array, as the pixels that a certificate speaks of."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from reaas.data.dataset import Limits, RawInput
+from reaas.data.dataset import Dataset, Limits, RawInput, counted
 from reaas.data.full_depth import full_depth, stored_mode
 from reaas.errors import InputError, machine_fault
 
@@ -53,12 +54,49 @@ def image_shape(raw: RawInput, max_pixels: int = Limits.max_pixels) -> tuple[int
     return height, width, channels
 
 
-def is_image_file(path: Path) -> bool:
+def is_image_file(file: Path | RawInput) -> bool:
+    if not isinstance(file, Path | bytes):
+        return False
+    source = io.BytesIO(file) if isinstance(file, bytes) else file
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS):
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS):
             return True
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
         return isinstance(error, Image.DecompressionBombError)
+
+
+def image_notes(files: Dataset, max_pixels: int) -> list[str]:
+    """What a user should know of how these image files are read."""
+    notes, paged = [], 0
+    for file in (raw for raw in files if isinstance(raw, bytes)):
+        with suppress(InputError), _opened(file, max_pixels) as image:
+            # A photograph's second frame is its preview or its depth.
+            paged += image.format != "MPO" and getattr(image, "is_animated", False)
+    if paged:
+        notes.append(
+            f"Of {counted(len(files), 'image')} looked at, {paged:,} had several pages or frames. "
+            "Only the first of each file is read."
+        )
+    if brightest := _brightest_if_dark(files, max_pixels):
+        times = 2 ** int(-math.log2(brightest))
+        share = {4: "a quarter", 8: "an eighth", 16: "a sixteenth"}.get(times, f"1/{times:,}")
+        notes.append(
+            f"The images looked at use only {share} of their range, as a sensor's fewer bits in a "
+            f"16-bit file do. A radius is on the whole range, so expect radii {times:,} times "
+            "smaller than if you scale them to fill it."
+        )
+    return notes
+
+
+def _brightest_if_dark(files: Dataset, max_pixels: int) -> float | None:
+    """Of deep images that all keep to a quarter of their range. The first other one ends it."""
+    brightest = 0.0
+    for file in files:
+        with suppress(InputError):
+            pixels = to_pixels(file, max_pixels)
+            if pixels.dtype == np.uint8 or (brightest := max(brightest, pixels.max())) > 1 / 4:
+                return None
+    return float(brightest)
 
 
 def _file_pixels(file: bytes, image: Image.Image) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Labels: one spelling for a class, and no class made of what stands for a missing value."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,9 @@ _NO_VALUE = re.compile(
 _NO_NUMBER = {"na", "n/a", "n.a.", "nan", "none", "null", "inf", "-inf", "-", "?", "."}
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 # What a benchmark puts in place of the test labels that it keeps secret.
-_HIDDEN = ("-1", "?")
+_HIDDEN = ("-1", "?", "unknown", "unlabelled", "unlabeled")
+# What joins a row's labels, and the brackets and quotes of a list of them.
+_JOINS = re.compile(r"""^\[ ?['"]?|['"]? ?\]$|['"]? ?[#|;,+] ?['"]?""")
 
 
 def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str] | None:
@@ -36,15 +39,40 @@ def checked_labels(values: Sequence[object], places: Sequence[str]) -> list[str]
     raise DataError(f"{named} {verb} no label, though other inputs have one{advice}")
 
 
+def joined_labels(classes: Collection[str]) -> dict[str, str]:
+    """The classes that are several labels, such as `b#a`, and each one's spelling in order.
+
+    A list always is. Else its parts must be classes too, or be joined in another order as well.
+    """
+    parts = {name: tuple(filter(None, _JOINS.split(name))) for name in classes}
+    orders = Counter(frozenset(order) for order in set(parts.values()))
+    joined = {}
+    for name, labels in parts.items():
+        is_listed = name.startswith("[") and name.endswith("]") and "," in name
+        is_known = all(label in classes for label in labels) or orders[frozenset(labels)] > 1
+        if len(labels) > 1 and (is_listed or is_known):
+            is_one_hot = set(labels) <= {"0", "1"}
+            joined[name] = name if is_one_hot else "#".join(sorted(labels))
+    return joined
+
+
 def without_hidden_labels(test: Dataset, classes: Collection[str]) -> tuple[Dataset, list[str]]:
-    """Take a test set whose labels are all one placeholder as unlabelled, with a note of it."""
-    found = set(test.labels or ())
-    if len(found) != 1 or (label := found.pop()) not in _HIDDEN or label in classes:
+    """Take a test set as unlabelled, with a note of it, if its one label only fills a place.
+
+    Its other labels are spelled as `classes` are, which a stored head may have in an older way.
+    """
+    if test.labels is None:
         return test, []
-    note = (
-        f"Every test label is {label}, which is no class, so the test set is taken as unlabelled."
-    )
-    return replace(test, labels=None), [note]
+    stored = {label_text(name): name for name in sorted(classes)}
+    labels = [label if label in classes else stored.get(label, label) for label in test.labels]
+    label = labels[0]
+    if len(set(labels)) == 1 and label not in classes:
+        # Keras and torchvision need a folder around unlabelled images.
+        is_wrapper = all(label in name.split("/")[:-1] for name in test.ids)
+        if is_wrapper or label.lower() in _HIDDEN:
+            fact = f"Every test label is {label}, which is no class"
+            return replace(test, labels=None), [f"{fact}, so the test set is taken as unlabelled."]
+    return replace(test, labels=labels), []
 
 
 def _placeholders(classes: set[str]) -> set[str]:

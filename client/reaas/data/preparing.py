@@ -9,10 +9,12 @@ from itertools import chain
 import numpy as np
 from PIL import Image
 
-from reaas.data.dataset import Dataset, RawInput, streamed
+from reaas.data.dataset import Dataset, RawInput, counted, quoted, streamed
 from reaas.data.images import to_pixels
 from reaas.errors import DataError, InputError
 from reaas.progress import Progress
+
+_NAMED_COPIES = 5
 
 
 def hold_out(data: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
@@ -66,17 +68,39 @@ def _resize(raw: RawInput, side: int) -> RawInput:
 
 def overlap_notes(train: Dataset, test: Dataset, progress: Progress) -> list[str]:
     """Inputs are compared as stored, so a copy in another format goes unnoticed."""
-    count, prints = progress.counter("Looking for test inputs in the training data"), []
+    count, digests = progress.counter("Looking for test inputs in the training data"), []
     for raw in chain(train, test):
-        prints.append(_fingerprint(raw))
-        count(len(prints))
-    trained = set(prints[: len(train)]) - {None}
-    if not (shared := sum(digest in trained for digest in prints[len(train) :])):
+        digests.append(_fingerprint(raw))
+        count(len(digests))
+    notes = []
+    trained = set(digests[: len(train)]) - {None}
+    if shared := sum(digest in trained for digest in digests[len(train) :]):
+        notes.append(
+            f"{shared:,} of the {len(test):,} test inputs are also in the training data, "
+            "so the figures may be better than on new inputs."
+        )
+    return notes + _contradictions([train, test], digests)
+
+
+def _contradictions(parts: list[Dataset], digests: list[bytes | None]) -> list[str]:
+    labels = defaultdict(set)
+    first: dict[bytes, tuple[Dataset, int]] = {}
+    inputs = ((part, position) for part in parts for position in range(len(part)))
+    for digest, (part, position) in zip(digests, inputs, strict=True):
+        if digest is not None and part.labels is not None:
+            labels[digest].add(part.labels[position])
+            first.setdefault(digest, (part, position))
+    if not (mixed := [digest for digest, found in labels.items() if len(found) > 1]):
         return []
-    return [
-        f"{shared:,} of the {len(test):,} test inputs are also in the training data, "
-        "so the figures may be better than on new inputs."
-    ]
+
+    def named(digest: bytes) -> str:
+        part, position = first[digest]
+        (name,) = part.select([position]) if part.modality == "text" else [part.ids[position]]
+        return f"{quoted([str(name)])} is {' and '.join(map(repr, sorted(labels[digest])[:3]))}"
+
+    found = counted(len(mixed), f"{parts[0].modality} has", f"{parts[0].modality}s have")
+    examples = "; ".join(map(named, mixed[:_NAMED_COPIES]))
+    return [f"{found} copies with different labels, which cannot all be right: {examples}."]
 
 
 def _fingerprint(raw: RawInput) -> bytes | None:

@@ -11,11 +11,12 @@ from reaas.data.formats.arrays import from_memory
 from reaas.data.formats.csv_files import csv_table
 from reaas.data.formats.folders import read_folder
 from reaas.data.formats.json_files import opening, read_json, read_json_lines
-from reaas.data.formats.layouts import folder_of_split, names_a_split
+from reaas.data.formats.layouts import folder_of_split, names_a_split, part_note
 from reaas.data.formats.official import SPLITS, read_official
 from reaas.data.formats.parquet import read_parquet
+from reaas.data.formats.workbooks import read_workbook
 from reaas.data.formats.zips import read_uploaded_zip, read_zip
-from reaas.data.images import FORMATS, OffScaleError, is_image_file
+from reaas.data.images import FORMATS, OffScaleError, image_notes, is_image_file
 from reaas.data.inputs import IMAGE_SUFFIXES, read_image_file
 from reaas.data.tables import from_table
 from reaas.errors import DataError, LimitError
@@ -23,7 +24,8 @@ from reaas.progress import Counter, Progress
 
 # A path, a Dataset, or anything that `from_memory` takes.
 Source = Any
-_SCALE_SAMPLE = 32
+_SCALE_SAMPLE = _NOTES_SAMPLE = 32
+_WORKBOOKS = (".xlsx", ".xlsm")
 
 
 class ChosenPath(str):
@@ -61,10 +63,14 @@ def open_dataset(
     name, progress = _name_of(path), progress or Progress(shown=False)
     folder, _, part = str(path).rpartition(":")
     try:
-        if part in SPLITS and folder and not path.exists():
-            path, split = Path(folder), part
+        if folder and part and not path.exists() and (part in SPLITS or _has_parts(Path(folder))):
+            path = Path(folder)
+            if part in SPLITS and path.suffix.lower() not in _WORKBOOKS:
+                split = part
+            else:
+                choices = replace(choices, part=part)
         dataset = _read_path(path, split, limits, choices, progress.counter(f"Reading {name}"))
-        dataset = _checked(dataset)
+        dataset = _with_image_notes(_checked(dataset), limits)
     except DataError as error:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
@@ -91,10 +97,7 @@ def _name_of(path: Path) -> str:
 
 
 def read_upload(path: Path, limits: Limits) -> Dataset:
-    """Open an .npz, a zip of images, one image or JSON Lines, told apart by content.
-
-    Memory stays flat.
-    """
+    """Open an .npz, a zip of images, one image or JSON Lines, told apart by content."""
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
@@ -122,14 +125,18 @@ def _read_path(
     path: Path, split: str | None, limits: Limits, choices: TableChoices, found: Counter
 ) -> Dataset:
     path.stat()  # names a missing path as such, whatever its suffix
-    if split and path.is_dir():
-        path = folder_of_split(path, split)
-    official = read_official(path, split, limits)
-    if official is not None:
-        return official
-    if path.is_dir():
-        return read_folder(path, limits, choices, found)
+    inner = folder_of_split(path, split) if split and path.is_dir() else path
+    dataset = None if choices.part else read_official(inner, split, limits)
+    if dataset is None and path.is_dir():
+        dataset = read_folder(inner, limits, choices, split, found)
+    if dataset is not None:
+        part = inner.relative_to(path).as_posix()
+        return dataset if inner == path else dataset.noting(part_note(part, split))
     suffix = path.suffix.lower()
+    if suffix in _WORKBOOKS:
+        return read_workbook(path, limits, choices, split)
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise DataError("save this workbook as .xlsx or as CSV")
     if suffix in (".npz", ".zip"):
         return read_zip(path, limits, choices, split)
     if suffix in (".jsonl", ".ndjson", ".json"):
@@ -142,7 +149,18 @@ def _read_path(
         return _one_image(path, path.name, limits)
     if suffix in (".gz", ".tgz", ".tar", ".7z", ".rar"):
         raise DataError("unpack this archive first")
-    raise DataError("this is not an .npz, a folder or zip of images, CSV, TSV, JSON or Parquet")
+    raise DataError("this is not an .npz, a folder or zip, CSV, TSV, .xlsx, JSON or Parquet")
+
+
+def _has_parts(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (".zip", *_WORKBOOKS)
+
+
+def _with_image_notes(dataset: Dataset, limits: Limits) -> Dataset:
+    if not any(isinstance(raw, bytes) for raw in dataset.first(2)):
+        return dataset
+    sample = dataset.sample(_NOTES_SAMPLE)
+    return dataset.noting(*image_notes(sample, limits.max_pixels))
 
 
 def _one_image(path: Path, name: str, limits: Limits) -> Dataset:

@@ -1,8 +1,9 @@
 """The rows of a table, of whatever format, as texts or as the image files that they name."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,15 +17,19 @@ from reaas.data.dataset import (
     RawInput,
     Reader,
     checked_ids,
+    counted,
+    listed,
     one_by_one,
     quoted,
 )
 from reaas.data.inputs import checked_text, names_an_image, read_image_file, tidy_name
-from reaas.data.labels import checked_labels
+from reaas.data.labels import checked_labels, joined_labels
 from reaas.errors import DataError, InputError
 
 # A row's cells by their role: `text`, `path`, `label` or `id`.
 Row = dict[str, str]
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0+")
+_ABSOLUTE = re.compile(r"/|\w+:/")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Table:
     columns: Columns
     rows: list[Row]
     places: list[str]  # where each row stands, in words
+    one_hot: Sequence[str] = ()  # the columns of ones and zeros that gave the labels, if any did
 
     def labels(self) -> list[str] | None:
         if rivals := self.columns.rival_labels:
@@ -41,13 +47,24 @@ class Table:
         cells = [row.get("label", "") for row in self.rows]
         if self.columns.guessed == "label" and not _could_be_classes(cells):
             return None
-        return checked_labels(cells, self.places)
+        labels = checked_labels(cells, self.places)
+        if labels is None or not (joined := joined_labels(set(labels))):
+            return labels
+        if self.columns.label_choice is not None:
+            return [joined.get(label, label) for label in labels]
+        rows = [place for place, label in zip(self.places, labels, strict=True) if label in joined]
+        flag = "choose one class" if self.one_hot else "take each mix as a class"
+        raise AmbiguousLabels(
+            f"rows have several labels, such as {quoted(sorted(joined), 3)} on {listed(rows, 3)}, "
+            f"and a head gives one; keep one a row or, with --label-column, {flag}"
+        )
 
     def dataset(self, modality: Modality, read: Reader, names: list[str] | None = None) -> Dataset:
         """`names` stand in for the ids that are missing."""
         ids = [row.get("id", "").strip() or None for row in self.rows]
         if names is not None:
             ids = [given or name or None for given, name in zip(ids, names, strict=True)]
+        self._refuse_repeats(ids)
         error: DataError | None = None
         try:
             if (labels := self.labels()) is None:
@@ -60,6 +77,20 @@ class Table:
         note = self.note(modality, labelled=labels is not None)
         return Dataset(checked_ids(ids), labels, modality, read, notes=(note,), label_error=error)
 
+    def _refuse_repeats(self, ids: list[str | None]) -> None:
+        first: dict[str, str] = {}
+        for place, row, name in zip(self.places, self.rows, ids, strict=True):
+            if name is None or first.setdefault(name, place) == place:
+                continue
+            both = f"{first[name]} and {place}"
+            if name != row.get("id", "").strip():
+                raise DataError(f"{both} name the same image, {name!r}; keep one row for it")
+            cause = ", as if a spreadsheet had rounded long ids" if _ROUNDED.fullmatch(name) else ""
+            raise DataError(
+                f"{both} have the same id, {name!r}{cause}; "
+                "mend the ids, or go without them with --id-column none"
+            )
+
     def note(self, modality: Modality, *, labelled: bool) -> str:
         """Which columns were read, and which were passed over."""
         columns = self.columns
@@ -67,7 +98,9 @@ class Table:
         roles = {f"{modality}s": source, "labels": "label" if labelled else "", "ids": "id"}
         used = {what: columns.name(role) for what, role in roles.items() if role in columns.at}
         read = ", ".join(f"{what} from {name!r}" for what, name in used.items())
-        unread = [name for name in columns.names() if name not in used.values()]
+        if labelled and self.one_hot:
+            read += f", labels from the ones in {quoted(self.one_hot)}"
+        unread = [name for name in columns.names() if name not in (*used.values(), *self.one_hot)]
         return f"Columns read: {read}." + (f" Passed over: {quoted(unread)}." if unread else "")
 
 
@@ -80,10 +113,20 @@ def from_table(file: Path, table: Table, limits: Limits) -> Dataset:
         return table.dataset("text", one_by_one(lambda position: _text(rows[position], limits)))
     names = [file_name(row) for row in rows]
     paths = _locate(file, names)
-    if rows and "path" not in table.columns.at and not any(map(os.path.isfile, paths)):
-        raise _no_input_column(table.columns)
+    missing = [i for i, is_found in enumerate(map(os.path.isfile, paths)) if not is_found]
+    named = listed((f"{names[i]!r} ({table.places[i]})" for i in missing), 3)
+    if rows and len(missing) == len(rows):
+        if "path" not in table.columns.at:
+            raise _no_input_column(table.columns)
+        raise DataError(
+            f"no image in the column {table.columns.name('path')!r} was found: {named}; "
+            f"they were sought beside it, in {file.stem}/ and in images/"
+        )
     read = one_by_one(lambda position: read_image_file(paths[position], limits))
-    return table.dataset("image", read, names)
+    dataset = table.dataset("image", read, names)
+    if missing:
+        return dataset.noting(f"Not found: {counted(len(missing), 'image')}, {named}.")
+    return dataset
 
 
 def _no_input_column(columns: Columns) -> DataError:
@@ -108,7 +151,7 @@ def settled(file: Path, table: Table) -> Table:
         return table
     renamed = (row | {"path": row.get("text", "")} for row in table.rows)
     rows = [{role: row[role] for role in at if role in row} for row in renamed]
-    return Table(replace(table.columns, at=at), rows, table.places)
+    return replace(table, columns=replace(table.columns, at=at), rows=rows)
 
 
 def file_name(row: Row) -> str:
@@ -148,7 +191,12 @@ def _holds_texts(table: Path, rows: list[Row]) -> bool:
 
 
 def _locate(table: Path, names: list[str]) -> list[Path]:
-    """A name without a suffix is sought beside `train.csv`, then in `train/` and `images/`."""
+    """A name without a suffix is sought beside `train.csv`, then in `train/` and `images/`.
+
+    So is the last part of another machine's path, if that tells the images apart.
+    """
+    last_parts = {name: name.rpartition("/")[2] for name in names}
+    are_distinct = len(set(last_parts.values())) == len(last_parts)
     listing = cache(_images_by_name)
     homes = [table.parent, table.parent / table.stem, table.parent / "images"]
 
@@ -156,7 +204,8 @@ def _locate(table: Path, names: list[str]) -> list[Path]:
         path = table.parent / name
         if os.path.isfile(path):  # noqa: PTH113
             return path
-        for wanted in (home / name for home in homes):
+        sought = last_parts[name] if are_distinct and _ABSOLUTE.match(name) else name
+        for wanted in (home / sought for home in homes):
             found = listing(wanted.parent).get(tidy_name(wanted.name), [])
             if len(found) > 1:
                 raise DataError(f"{name!r} may be {' or '.join(found)}; give it its suffix")

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -13,13 +13,15 @@ from reaas.data.columns import (
     find_columns,
     header_likeness,
 )
-from reaas.data.dataset import Limits, quoted
+from reaas.data.dataset import Limits, label_text, quoted
 from reaas.data.formats.text_files import text_lines
 from reaas.data.tables import Row, Table
 from reaas.errors import DataError
 
+# A line's number, a separator, and the cells into which that cuts the line.
+Split = tuple[int, str, list[str]]
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
+TITLE_LINES = 50
 _NO_INPUT = ("", "-", "total", "totals", "grand total", "sum", "count", "average")
 _FENCE = re.compile(r"(```|~~~)\w*\s*")
 
@@ -42,36 +44,66 @@ def csv_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
     def lines(start: int, stop: int | None = None) -> Iterator[str]:
         return islice(text_lines(path, choices.encoding, limits.max_line_bytes), start, stop)
 
-    header_line, separator, header = _find_header(list(lines(0, _TITLE_LINES)), choices)
-    found = find_columns(header, choices)
-    columns = found.at
-    rows: list[Row] = []
-    places = []
-    swallowed = {}
+    splits = [
+        (number, separator, next(csv.reader([line.rstrip("\r\n")], delimiter=separator)))
+        for number, line in enumerate(lines(0, TITLE_LINES), start=1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+    header_line, separator, header = find_header(splits, choices)
     has_quotes = separator != "\t" or _quotes_whole_fields(lines(header_line), len(header))
-    for number, row in _rows(lines(header_line), header_line, separator, has_quotes):
-        if any(cell.strip() for cell in row[len(header) :]):
-            raise DataError(
-                f"line {number} has {len(row)} fields and the header has {len(header)}; "
-                f"put quotes around a field that contains {separator!r}"
-            )
-        if len(header) > 1 and row == header:
-            continue  # two files joined, header and all
-        if _FENCE.fullmatch(row[0]) and len(row) == 1:
-            raise DataError(f"line {number} is a Markdown code fence; delete the fences")
-        if "label" in columns and (inner := _rows_within(row, separator, len(header))):
-            swallowed[number] = {cells[columns["label"]].strip() for cells in inner}
-        limits.check_count(len(rows) + 1)
-        rows.append({name: row[at] if at < len(row) else "" for name, at in columns.items()})
-        places.append(f"line {number}")
-    _refuse_remarks(rows, places)
-    labels = {row.get("label", "").strip() for row in rows}
+    label_at = find_columns(header, choices).at.get("label")
+    swallowed = {}
+
+    def checked_rows() -> Iterator[tuple[str, list[str]]]:
+        for number, row in _rows(lines(header_line), header_line, separator, has_quotes):
+            if any(cell.strip() for cell in row[len(header) :]):
+                raise DataError(
+                    f"line {number} has {len(row)} fields and the header has {len(header)}; "
+                    f"put quotes around a field that contains {separator!r}"
+                )
+            if _FENCE.fullmatch(row[0]) and len(row) == 1:
+                raise DataError(f"line {number} is a Markdown code fence; delete the fences")
+            if label_at is not None and (inner := _rows_within(row, separator, len(header))):
+                swallowed[number] = {cells[label_at].strip() for cells in inner}
+            yield f"line {number}", row
+
+    table = table_of_cells(header, checked_rows(), limits, choices)
+    labels = {row.get("label", "").strip() for row in table.rows}
     if start := next((number for number, found in swallowed.items() if found <= labels), None):
         raise DataError(
             f"a quote opens on line {start} and takes in the rows below it; "
             "put that field in quotes, and write its own quotes twice"
         )
-    return Table(found, rows, places)
+    return table
+
+
+def table_of_cells(
+    header: list[str], lines: Iterable[tuple[str, list[str]]], limits: Limits, choices: TableChoices
+) -> Table:
+    """From the place and the cells of each row under a header."""
+    columns = find_columns(header, choices)
+    unread = columns.unread()
+    is_one_hot = len(unread) > 1 and "label" not in columns.at and choices.label_column is None
+    rows: list[Row] = []
+    places, marked = [], []
+    for place, cells in lines:
+        if len(header) > 1 and cells == header:
+            continue  # two files joined, header and all
+        limits.check_count(len(rows) + 1)
+        cells += [""] * (len(header) - len(cells))
+        rows.append({role: cells[at] for role, at in columns.at.items()})
+        places.append(place)
+        if is_one_hot:
+            marks = {header[at].strip(): label_text(cells[at]) for at in unread}
+            marked.append([name for name, mark in marks.items() if mark == "1"])
+            is_one_hot = bool(marked[-1]) and set(marks.values()) <= {"0", "1"}
+    # A column that is 1 throughout marks no class.
+    is_one_hot = is_one_hot and bool(rows) and not set(marked[0]).intersection(*marked)
+    if is_one_hot:
+        rows = [row | {"label": repr(names)} for row, names in zip(rows, marked, strict=True)]
+    _refuse_remarks(rows, places)
+    return Table(columns, rows, places, [header[at].strip() for at in unread if is_one_hot])
 
 
 def _refuse_remarks(rows: list[Row], places: list[str]) -> None:
@@ -86,20 +118,15 @@ def _refuse_remarks(rows: list[Row], places: list[str]) -> None:
             raise DataError(f"{places[position]} holds totals or units, not an input; delete it")
 
 
-def _find_header(lines: list[str], choices: TableChoices) -> tuple[int, str, list[str]]:
+def find_header(splits: list[Split], choices: TableChoices) -> Split:
     """Find the first line that names the most columns, so that a title above it is passed over.
 
     Columns that are chosen by their numbers are those of a table without a header.
     """
-    splits = [
-        (number, separator, next(csv.reader([line.rstrip("\r\n")], delimiter=separator)))
-        for number, line in enumerate(lines, start=1)
-        for separator in _SEPARATORS
-        if line.strip()
-    ]
     if not splits:
         raise NoInputColumn("the file is empty")
-    _, separator, first = max(splits[: len(_SEPARATORS)], key=lambda split: len(split[2]))
+    of_first_line = [split for split in splits if split[0] == splits[0][0]]
+    _, separator, first = max(of_first_line, key=lambda split: len(split[2]))
     numbers = [str(number) for number in range(1, len(first) + 1)]
     chosen = set(choices.by_role().values()) - {UNWANTED}
     if chosen and chosen <= set(numbers):

@@ -113,7 +113,7 @@ def _table(records: _Records, choices: TableChoices, unread: str | None = None) 
         keys = {role: key for role, key in keys_by_role(tuple(record)).items() if role != unread}
         if columns.guessed and isinstance(record.get(usual[columns.guessed]), list | dict):
             keys.pop(columns.guessed, None)
-        cells = {role: _scalar(record, key, place) for role, key in keys.items()}
+        cells = {role: _scalar(record, key, place, role) for role, key in keys.items()}
         return {role: str(cell) for role, cell in cells.items() if cell is not None}
 
     return Table(columns, [row(place, record) for place, record in records], records.places)
@@ -194,8 +194,9 @@ def _as_record(value: object, place: str) -> Record:
     return {key.strip().lower(): field for key, field in value.items()}
 
 
-def _scalar(record: Record, field: str, place: str) -> object:
+def _scalar(record: Record, field: str, place: str, role: str = "id") -> object:
+    """Labels may be a list, and `Table.labels` sees whether that is of one."""
     value = record.get(field)
-    if isinstance(value, list | dict):
+    if isinstance(value, dict) or (isinstance(value, list) and role != "label"):
         raise DataError(f"the {field} on {place} is not a string or a number")
     return value

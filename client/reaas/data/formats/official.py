@@ -112,7 +112,7 @@ def _read_svhn(files: list[Path]) -> Arrays:
     if prod(shapes["X"]) + prod(shapes["y"]) > _MAX_LOADED_BYTES:
         raise LimitError(f"{file.name} unpacks to more than the limit")
     with tempfile.TemporaryFile() as arrays:
-        command = [sys.executable, "-P", "-c", _MAT_TO_NPY, file]
+        command = [sys.executable, "-P", "-c", _MAT_TO_NPY, str(file)]
         if subprocess.run(command, stdout=arrays, stderr=subprocess.DEVNULL).returncode:
             raise DataError(f"{file.name} is damaged, or too large for this machine")
         arrays.seek(0)

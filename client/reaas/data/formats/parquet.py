@@ -55,9 +55,11 @@ def parquet_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
         rows: list[Row] = [{} for _ in range(count)]
         unpacked = 0
         for role, name in read.items():
-            if file.schema_arrow.field(name).type.num_fields:
-                if role == columns.guessed:
-                    continue
+            kind = file.schema_arrow.field(name).type
+            if kind.num_fields and role == columns.guessed:
+                continue
+            # Labels may be lists, and `Table.labels` sees whether those are of one.
+            if kind.num_fields and not (role == "label" and hasattr(kind, "value_type")):
                 raise DataError(f"the column {name!r} holds lists, and not one value a row")
             for row, cell in zip(rows, _cells(file, name, range(count)), strict=True):
                 row[role] = text = _as_text(cell)

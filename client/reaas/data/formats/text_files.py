@@ -6,7 +6,9 @@ from pathlib import Path
 
 import webencodings
 
-from reaas.errors import DataError, LimitError
+from reaas.data.dataset import Limits, RawInput
+from reaas.data.inputs import checked_text
+from reaas.errors import DataError, InputError, LimitError
 
 _BYTE_ORDER_MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
@@ -14,7 +16,7 @@ _BYTE_ORDER_MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
 def text_lines(path: Path, encoding: str | None, max_line_bytes: int) -> Iterator[str]:
     """Yield each line with its ending, whichever system's that is."""
     with path.open("rb") as start:
-        _, found = webencodings.decode(start.read(4), named_encoding(encoding), "ignore")
+        _, found = webencodings.decode(start.read(4), _named_encoding(encoding), "ignore")
     number = 1
     with path.open(encoding=found.codec_info.name, errors="surrogateescape", newline="") as file:
         try:
@@ -27,7 +29,19 @@ def text_lines(path: Path, encoding: str | None, max_line_bytes: int) -> Iterato
             raise DataError(f"line {number} is {_not_in(found)}") from None
 
 
-def named_encoding(name: str | None) -> webencodings.Encoding:
+def file_text(content: RawInput, encoding: str | None, limits: Limits) -> RawInput:
+    """A whole file as one input."""
+    if not isinstance(content, bytes):
+        return content
+    named = _named_encoding(encoding)
+    try:
+        text, _ = webencodings.decode(content, named, "strict")
+    except UnicodeError:
+        return InputError(f"the text is {_not_in(named)}")
+    return checked_text(text, limits)
+
+
+def _named_encoding(name: str | None) -> webencodings.Encoding:
     """By Python's names, which are more than the web's."""
     name = name or "utf-8"
     try:

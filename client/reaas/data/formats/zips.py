@@ -11,8 +11,8 @@ from pathlib import Path, PureWindowsPath
 
 from reaas.data.columns import TableChoices
 from reaas.data.dataset import MIB, Dataset, Limits, RawInput, checked_ids, streamed
-from reaas.data.formats.folders import File, from_listing
-from reaas.data.formats.layouts import is_hidden, part_of
+from reaas.data.formats.folders import File, from_listing, input_files
+from reaas.data.formats.layouts import is_hidden, part_note, part_of
 from reaas.data.formats.npz import read_npz
 from reaas.data.inputs import names_an_image, oversized, tidy_name
 from reaas.errors import DataError, InputError, LimitError
@@ -43,20 +43,25 @@ class _ListingFile(io.BufferedReader):
 
 
 def read_zip(path: Path, limits: Limits, choices: TableChoices, split: str | None) -> Dataset:
-    with _opened(path, limits) as archive:
+    with opened_zip(path, limits) as archive:
         if _is_npz(archive):
-            return read_npz(archive, partial(_opened, path, limits), limits)
+            return read_npz(archive, partial(opened_zip, path, limits), limits)
         files = _files(archive)
+    names = [name for name, _ in input_files(files)[0] or files]
+    top = part = part_of(names, split)
     # Zipping a folder puts its name before every path, and that name is not a class.
-    part = part_of([name for name, _ in files if names_an_image(name)], split, tidy_name(path.stem))
-    inside = [(name.removeprefix(part), index) for name, index in files if name.startswith(part)]
-    return from_listing(inside, partial(_contents, path, limits), limits, choices)
+    own_name = f"{tidy_name(path.stem)}/"
+    if not part and all(name.startswith(own_name) for name in names):
+        top = own_name
+    inside = [(name.removeprefix(top), index) for name, index in files if name.startswith(top)]
+    dataset = from_listing(inside, partial(_contents, path, limits), limits, choices, split)
+    return dataset.noting(part_note(part.removesuffix("/"), split)) if part else dataset
 
 
 def read_uploaded_zip(path: Path, limits: Limits) -> Dataset:
-    with _opened(path, limits) as archive:
+    with opened_zip(path, limits) as archive:
         if _is_npz(archive):
-            return read_npz(archive, partial(_opened, path, limits), limits)
+            return read_npz(archive, partial(opened_zip, path, limits), limits)
         images = [(name, index) for name, index in _files(archive) if names_an_image(name)]
         limits.check_count(len(images))
         ids = [_given_id(archive.filelist[index]) or name for name, index in images]
@@ -65,7 +70,7 @@ def read_uploaded_zip(path: Path, limits: Limits) -> Dataset:
 
 
 @contextmanager
-def _opened(path: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
+def opened_zip(path: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
     with _ListingFile(io.FileIO(path)) as file:
         try:
             file.limits = limits
@@ -118,7 +123,7 @@ def _given_id(entry: zipfile.ZipInfo) -> str | None:
 
 
 def _contents(path: Path, limits: Limits, indices: Iterable[int]) -> Iterator[RawInput]:
-    with _opened(path, limits) as archive:
+    with opened_zip(path, limits) as archive:
         for entry in (archive.filelist[index] for index in indices):
             try:
                 with archive.open(entry) as stream:
