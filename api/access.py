@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import structlog
 from flask import Response, g, request
 
-from api.context import caller, parts
 from api.problems import problem
+from api.routing import caller, parts
 from db.customers.accounts import authenticate
 from db.operations.actions import Actions, Via
 

@@ -5,8 +5,7 @@ from typing import Literal
 from flask import Response
 from flask_openapi.types import ResponseDict
 
-from api.context import caller, parts
-from api.routing import TEXT, ById, Paging, csv_text, keyed_routes, reply
+from api.routing import TEXT, ById, Paging, caller, csv_text, keyed_routes, parts, reply
 from db.customers import quotas, webhooks
 from db.customers.usage import usage_report
 from db.database import now

@@ -30,10 +30,10 @@ from api.admin import page as admin_page
 from api.admin import routes as admin
 from api.capacity import Shares, WaitingRoom, releasing_shares
 from api.console import page as console
-from api.context import Parts, parts
 from api.pages import home, layout
 from api.problems import as_openai_error, invalid_fields, register_problems
 from api.rate_limit import RateLimit
+from api.routing import Parts, parts
 from db.errors import Refusal, invalid
 from reaas.schemas import Problem, Usage, WebhookEvent
 from tasks.config import Config

@@ -5,8 +5,7 @@ import threading
 from flask import Response
 from flask_openapi import APIBlueprint
 
-from api.context import caller, parts
-from api.routing import BINARY, ById, keyed_routes, reply
+from api.routing import BINARY, ById, caller, keyed_routes, parts, reply
 from api.uploads import spooled_body
 from db.catalog import classifiers, signing
 from reaas.schemas import Classifier, ClassifierList, KeySet

@@ -9,9 +9,8 @@ from datetime import timedelta
 import numpy as np
 from flask import Response, request
 
-from api.context import caller, parts
 from api.results import stored_parts
-from api.routing import ById, Idempotent, keyed_routes, reply
+from api.routing import ById, Idempotent, caller, keyed_routes, parts, reply
 from api.submission import fingerprint, submit_job
 from db.catalog import encoders
 from db.database import now

@@ -6,8 +6,7 @@ from flask import Response
 from pydantic import Field
 from safetensors import deserialize
 
-from api.context import caller, parts
-from api.routing import Parameters, keyed_routes, reply
+from api.routing import Parameters, caller, keyed_routes, parts, reply
 from db.catalog import encoders
 from db.errors import invalid
 from db.queue import workers

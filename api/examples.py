@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save
 
-from api.context import parts
+from api.routing import parts
 from db.catalog import encoders
 from db.rows import EncoderRow
 from reaas.words.voters import HEAD_TOKENISER

@@ -11,8 +11,8 @@ from flask import Response, current_app, jsonify
 from flask_openapi import APIBlueprint
 
 from api import examples
-from api.context import parts
 from api.problems import documented
+from api.routing import parts
 from db.database import Database, new_id
 from db.queue import workers
 from db.storage.blobs import SqlBlobs

@@ -5,10 +5,9 @@ import re
 from flask import Response, request
 from pydantic import Field
 
-from api.context import caller, parts
 from api.problems import documented
 from api.results import read_page
-from api.routing import ById, Idempotent, Paging, Parameters, keyed_routes, reply
+from api.routing import ById, Idempotent, Paging, Parameters, caller, keyed_routes, parts, reply
 from api.submission import fingerprint, submit_job
 from db.queue import jobs, lifecycle
 from db.rows import Idempotency, JobRow

@@ -16,9 +16,8 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
 from api.access import bearer_token
-from api.context import parts
 from api.problems import documented, problem
-from api.routing import TEXT
+from api.routing import TEXT, parts
 from db.customers.accounts import authenticate
 from db.customers.usage import usage_report
 from db.operations import overview

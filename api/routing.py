@@ -1,21 +1,47 @@
-"""What the route modules share."""
+"""What the route modules share: the service's parts, who is calling, parameters and replies."""
 
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from flask import Response
+from celery import Celery
+from flask import Response, current_app, g
 from flask_openapi import APIBlueprint
 from pydantic import BaseModel, Field
 
+from api.capacity import Shares, WaitingRoom
 from api.problems import documented
+from api.rate_limit import RateLimit
+from db.customers.accounts import Caller
+from db.database import Database
 from reaas.data import as_cell
 from reaas.schemas.base import Name
+from tasks.config import Config
 
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 TEXT = {"schema": {"type": "string"}}
+
+
+@dataclass(frozen=True)
+class Parts:
+    config: Config
+    database: Database
+    celery: Celery
+    waiting_room: WaitingRoom
+    rate_limit: RateLimit
+    threads: Shares
+    spooled_bytes: Shares
+
+
+def parts() -> Parts:
+    return current_app.extensions["reaas"]
+
+
+def caller() -> Caller:
+    return g.caller
 
 
 def keyed_routes(name: str, import_name: str, errors: dict[Any, Any] | None = None) -> APIBlueprint:

@@ -9,7 +9,7 @@ import numpy as np
 import structlog
 from sqlalchemy import Connection
 
-from api.context import caller, parts
+from api.routing import caller, parts
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid
 from db.queue import fairness, jobs, lifecycle, workers

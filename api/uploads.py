@@ -9,9 +9,8 @@ from pathlib import Path
 import structlog
 from flask import Response, request
 
-from api.context import caller, parts
 from api.problems import documented
-from api.routing import BINARY, TEXT, ById, Idempotent, Paging, keyed_routes, reply
+from api.routing import BINARY, TEXT, ById, Idempotent, Paging, caller, keyed_routes, parts, reply
 from db.errors import Refusal
 from db.rows import Idempotency, UploadRow
 from db.storage import blocks, uploads

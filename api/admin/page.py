@@ -8,7 +8,6 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from api.access import acting
-from api.context import parts
 from api.pages.area import ROWS_A_PAGE, Area, Fields, Numbered, closed_routes, done, posted
 from api.pages.jobs import add_job_pages
 from api.pages.keys import add_key_pages, working_first
@@ -23,7 +22,7 @@ from api.pages.usage import (
     stack_by_day,
     usage_file,
 )
-from api.routing import Parameters
+from api.routing import Parameters, parts
 from db.customers import accounts
 from db.customers.usage import AccountUsage, days_of, this_month, usage_by_account, usage_report
 from db.database import now

@@ -7,8 +7,7 @@ from pydantic import Field
 
 from api.access import acting
 from api.accounts import USAGE_RESPONSES, usage_reply
-from api.context import parts
-from api.routing import ById, Paging, Parameters, keyed_routes, reply
+from api.routing import ById, Paging, Parameters, keyed_routes, parts, reply
 from db.customers import accounts
 from db.customers.usage import AccountUsage, name_order, this_month, usage_by_account
 from db.errors import not_found

@@ -10,11 +10,10 @@ from flask_openapi import APIBlueprint
 from pydantic import Field
 
 from api.console import radius
-from api.context import caller, parts
 from api.pages.area import Fields, done, posted
 from api.pages.layout import show
 from api.results import read_page
-from api.routing import ById
+from api.routing import ById, caller, parts
 from api.submission import submit_job
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid, not_found

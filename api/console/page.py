@@ -5,14 +5,13 @@ from typing import Any, Literal
 from flask import Response
 
 from api.console.classifiers import add_classifier_pages
-from api.context import caller, parts
 from api.pages.area import ROWS_A_PAGE, Area, Fields, closed_routes, done
 from api.pages.jobs import add_job_pages
 from api.pages.keys import add_key_pages
 from api.pages.layout import show
 from api.pages.usage import MonthView, read_month, usage_file
 from api.results import ResultsQuery, get_results
-from api.routing import ById
+from api.routing import ById, caller, parts
 from db.customers import quotas, webhooks
 from db.operations import overview
 from db.queue import jobs, lifecycle

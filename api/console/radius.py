@@ -3,8 +3,8 @@
 import threading
 from typing import Any
 
-from api.context import parts
 from api.encoders import lexicon_of
+from api.routing import parts
 from reaas.certification.threats.pixel_changes import changed_image, everyday_sizes_of
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail

@@ -8,11 +8,10 @@ from flask_openapi import APIBlueprint
 from pydantic import Field, ValidationError, model_validator
 
 from api.access import check_rate
-from api.context import caller, parts
 from api.pages import guard
 from api.pages.layout import own_page, show
 from api.problems import invalid_fields
-from api.routing import Parameters
+from api.routing import Parameters, caller, parts
 from db.customers import accounts
 from db.customers.accounts import Caller, authenticate
 

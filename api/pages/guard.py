@@ -10,7 +10,7 @@ from typing import Any
 from flask import Response, g, request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from api.context import parts
+from api.routing import parts
 from db.customers import accounts
 
 STRANGERS_FORM_BYTES = 4096

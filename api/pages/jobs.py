@@ -7,10 +7,9 @@ from flask import Response, g
 from flask_openapi import APIBlueprint
 
 from api.access import acting
-from api.context import caller, parts
 from api.pages.area import ROWS_A_PAGE, Fields, done, own_account
 from api.pages.layout import show
-from api.routing import ById
+from api.routing import ById, caller, parts
 from db.operations import overview
 from db.queue import lifecycle
 from db.storage import results

@@ -6,11 +6,10 @@ from flask import Response, g
 from flask_openapi import APIBlueprint
 
 from api.access import acting
-from api.context import caller, parts
 from api.pages import guard
 from api.pages.area import Fields, Numbered, done, own_account, posted
 from api.pages.layout import show
-from api.routing import ById
+from api.routing import ById, caller, parts
 from db.customers import accounts
 from db.operations.actions import may_manage
 from db.rows import KeyRow

@@ -14,8 +14,8 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from api.accounts import usage_reply
-from api.context import parts
 from api.pages.area import Fields
+from api.routing import parts
 from db.customers import quotas
 from db.customers.usage import days_of, this_month, usage_report
 from reaas.schemas import UsageQuery

@@ -114,7 +114,7 @@ def test_an_http_1_0_download_has_a_length_that_shows_a_cut(make_service, monkey
 
 
 def test_an_npz_holds_neither_a_long_column_nor_its_padding_in_memory(service, alice, monkeypatch):
-    monkeypatch.setattr("api.exports.GATHERED_CHARACTERS", 1000)
+    monkeypatch.setattr("api.results.GATHERED_CHARACTERS", 1000)
     job_id = submit(alice, "verifications", inputs=inputs(60), epsilon=0.1, verifier="lipschitz")
     long = [{"pixels": [0.5] * 20_000}]
     while claim := service.claim():
