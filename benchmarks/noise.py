@@ -59,7 +59,7 @@ def peer(encoder, head, pixels, batch):
     )
     started = time.perf_counter()
     winners, radii = smoothed.certify(images.float().numpy(), PEER_DRAWS, batch)
-    names = [head.classes[it] if it >= 0 else None for it in winners]
+    names = [head.classes[winner] if winner >= 0 else None for winner in winners]
     return np.array(names), radii * scale, time.perf_counter() - started
 
 
@@ -92,7 +92,7 @@ def main():
     rates = {batch: bare_rate(encoder, sigma, batch) for batch in (1, 4, 8, 16, 32)}
     batch = max(rates, key=rates.get)
     print(f"{usable_cores()} cores, bfloat16: {has_bfloat16(encoder.device)}")
-    print("Bare draws a second, by batch:", {size: round(it, 1) for size, it in rates.items()})
+    print("Bare draws a second, by batch:", {size: round(rate, 1) for size, rate in rates.items()})
 
     defaults = dict.fromkeys(("worker_processes", "worker_threads"))
     with tempfile.TemporaryDirectory() as folder, running_stack(Path(folder), **defaults) as stack:

@@ -64,7 +64,7 @@ def _reaas(store, source, data, kind, side, tradeoff, tests, method, sampling):
     if sampling:
         smoothed = Smoothed(head.graph, head.settings["sigma"], np.random.default_rng(0))
         rows = torch.tensor(features, dtype=torch.float64, device=store.device)
-        winners, feature_radii = (it.numpy() for it in smoothed.certify(rows, *sampling))
+        winners, feature_radii = (found.numpy() for found in smoothed.certify(rows, *sampling))
         right = (winners != ABSTAIN) & (np.array(head.classes)[winners] == truth)
         feature_radii = feature_radii[right]
     else:
@@ -163,7 +163,7 @@ def _smoothed_pixels(store, data, fit, sample_counts):
     def worth(sigma):
         order = np.random.default_rng(0).permutation(len(training))
         cut = min(int(HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT)
-        held, kept = (Stacks.of(training.data.select(it)) for it in np.split(order, [cut]))
+        held, kept = (Stacks.of(training.data.select(part)) for part in np.split(order, [cut]))
         radii = np.array(next(results(sigma, kept, held, [TRIAL_SAMPLES]))["radii"])
         return (radii != WRONG).mean() * radii.clip(min=0).mean() ** RADIUS_EXPONENT
 

@@ -34,10 +34,10 @@ class Table:
         """The scores of a column are taken on the same test images."""
         columns, counts = [], set()
         for column in zip(*self.rows, strict=True):
-            lengths = [len(it.result["radii"]) for it in column if isinstance(it, Score)]
+            lengths = [len(cell.result["radii"]) for cell in column if isinstance(cell, Score)]
             counts |= {min(lengths)} if lengths else set()
             columns.append(
-                [it.text(min(lengths)) if isinstance(it, Score) else it for it in column]
+                [cell.text(min(lengths)) if isinstance(cell, Score) else cell for cell in column]
             )
         rows = [self.header, ["---"] * len(self.header), *zip(*columns, strict=True)]
         lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
@@ -62,7 +62,7 @@ class Plot:
         grid = figure.subplots(rows, len(self.panels), squeeze=False)
         for axes, (title, results) in zip(grid.T, self.panels.items(), strict=True):
             count = min(len(result["radii"]) for result in results.values())
-            radii = {label: np.array(it["radii"][:count]) for label, it in results.items()}
+            radii = {label: np.array(result["radii"][:count]) for label, result in results.items()}
             for label, values in radii.items():
                 steps = np.append(0, np.sort(values[values != WRONG]))
                 axes[0].step(steps, np.arange(len(steps))[::-1] / count, where="post", label=label)
@@ -70,7 +70,7 @@ class Plot:
             axes[0].set(xlim=(0, None), ylim=(0, None))
             axes[0].legend()
             if self.is_sweep:
-                axes[1].plot(list(radii), [it.clip(min=0).mean() for it in radii.values()], "o-")
+                axes[1].plot(list(radii), [own.clip(min=0).mean() for own in radii.values()], "o-")
                 axes[1].set(xlabel=title, ylabel="ACR", ylim=(0, None))
         figure.savefig(out / f"{self.name}.png", dpi=110)
         return f"![{self.title}]({self.name}.png)\n"

@@ -19,18 +19,20 @@ _PAPERS_N = 100_000
 def services(store):
     setting, names = store.setting, store.setting.data
     results = {
-        f"REaaS, {kind}": {it: reaas(store, OURS, it, kind) for it in names} for kind in KINDS
+        f"REaaS, {kind}": {data: reaas(store, OURS, data, kind) for data in names} for kind in KINDS
     }
-    results["SEaaS, SC"] = {it: _seaas(store, PLAIN, it)[setting.samples] for it in names}
+    results["SEaaS, SC"] = {data: _seaas(store, PLAIN, data)[setting.samples] for data in names}
     figures = [*(published.REAAS[SPECTRAL, kind] for kind in KINDS), published.SEAAS[_PAPERS_N]]
     queries = [(1, 2), (1, 2), (setting.noisy_epochs, f"{SELECTION_SAMPLES + setting.samples:,}")]
     rows = [
-        [label, *bill, *(Score(by_data[it], paper.get(it)) for it in names)]
+        [label, *bill, *(Score(by_data[data], paper.get(data)) for data in names)]
         for (label, by_data), paper, bill in zip(results.items(), figures, queries, strict=True)
     ]
     header = ["Service", "Queries a training input", "A test input", *map(DATA.get, names)]
     yield Table("ACR and queries (Table II)", header, rows)
-    panels = {DATA[it]: {label: found[it] for label, found in results.items()} for it in names}
+    panels = {
+        DATA[data]: {label: found[data] for label, found in results.items()} for data in names
+    }
     yield Plot("services", "SEaaS and REaaS (Figure 7)", panels)
 
 
@@ -45,8 +47,10 @@ def bundled(store):
         for kind in (*KINDS, "margin") if is_papers else ("margin",):
             method = "lipschitz" if kind == "margin" else store.setting.method
             paper = published.REAAS.get((SPECTRAL, kind), {})
-            found = {it: reaas(store, Bundled(name), it, kind, method=method) for it in names}
-            rows.append([f"`{name}`", kind, *(Score(found[it], paper.get(it)) for it in names)])
+            found = {data: reaas(store, Bundled(name), data, kind, method=method) for data in names}
+            rows.append(
+                [f"`{name}`", kind, *(Score(found[data], paper.get(data)) for data in names)]
+            )
     yield Table("The bundled encoders", ["Encoder", "Certifier", *map(DATA.get, names)], rows)
 
 
@@ -55,7 +59,7 @@ def searches(store):
     feature, rows = pieces.feature_seconds(store, OURS), []
     for method in ("crown", "local", "lipschitz"):
         found = reaas(store, OURS, "cifar10", "BC", tests=store.setting.searches, method=method)
-        paper = f" [{published.SECONDS['REaaS']}]" * (method == "crown")
+        paper = f" [{published.SECONDS['REaaS']}]" if method == "crown" else ""
         seconds = f"{feature + found['search_seconds']:.2g}{paper}"
         rows.append([f"REaaS, `{method}`", seconds, Score(found)])
     seconds = pieces.feature_seconds(store, PLAIN) * (SELECTION_SAMPLES + _PAPERS_N)
@@ -66,14 +70,14 @@ def searches(store):
 
 def cheaper_seaas(store):
     names, samples = store.setting.studied, store.setting.samples
-    found = {it: _seaas(store, PLAIN, it) for it in names}
+    found = {data: _seaas(store, PLAIN, data) for data in names}
     rows = [
         ["With noise", f"{count:,}"]
-        + [Score(found[it][count], published.SEAAS.get(count, {}).get(it)) for it in names]
+        + [Score(found[data][count], published.SEAAS.get(count, {}).get(data)) for data in names]
         for count in found[names[0]]
     ]
-    clean = {it: pieces.seaas(store, PLAIN, it, False, [samples])[0] for it in names}
-    scores = [Score(clean[it], published.SEAAS_WITHOUT_NOISE.get(it)) for it in names]
+    clean = {data: pieces.seaas(store, PLAIN, data, False, [samples])[0] for data in names}
+    scores = [Score(clean[data], published.SEAAS_WITHOUT_NOISE.get(data)) for data in names]
     rows.append(["Without", f"{samples:,}", *scores])
     header = ["Training", "N", *map(DATA.get, names)]
     yield Table("SEaaS with fewer queries (Tables IV and V)", header, rows)
@@ -88,16 +92,16 @@ def from_stl10(store, unlabelled):
     sources = {
         name: replace(METHODS[name], data=unlabelled) for name, _ in published.REAAS_FROM_STL
     }
-    names = [it for it in store.setting.data if it != "stl10"]
+    names = [data for data in store.setting.data if data != "stl10"]
     title = "Pre-trained on STL-10's unlabelled images (Tables II(b) and VII)"
     yield _by_method(store, title, sources, names, published.REAAS_FROM_STL)
-    found = {it: _seaas(store, sources["MoCo"], it)[store.setting.samples] for it in names}
-    scores = [Score(found[it], published.SEAAS_FROM_STL.get(it)) for it in names]
+    found = {data: _seaas(store, sources["MoCo"], data)[store.setting.samples] for data in names}
+    scores = [Score(found[data], published.SEAAS_FROM_STL.get(data)) for data in names]
     yield Table("SEaaS on that MoCo encoder", list(map(DATA.get, names)), [scores])
 
 
 def spectral(store):
-    sources = {f"{it:g}": Trained("moco", it) for it in (0.0, *store.setting.lambdas)}
+    sources = {f"{weight:g}": Trained("moco", weight) for weight in (0.0, *store.setting.lambdas)}
     panels = {
         kind: {label: reaas(store, source, "cifar10", kind) for label, source in sources.items()}
         for kind in KINDS
@@ -131,10 +135,14 @@ def smoothing(store):
         "Alpha": ("alpha", (0.0001, 0.001, 0.01, 0.1)),
     }
     panels = {
-        title: {f"{it:,g}": reaas(store, OURS, "cifar10", "SC", **{name: it}) for it in values}
+        title: {
+            f"{value:,g}": reaas(store, OURS, "cifar10", "SC", **{name: value}) for value in values
+        }
         for title, (name, values) in sweeps.items()
     }
-    rows = [[name, value, Score(it)] for name in panels for value, it in panels[name].items()]
+    rows = [
+        [name, value, Score(result)] for name in panels for value, result in panels[name].items()
+    ]
     title = "N, sigma and alpha, on CIFAR-10 (Figures 4 and 8)"
     yield Table(title, ["Setting", "Value", "SC"], rows)
     yield Plot("smoothing", title, panels, is_sweep=True)
@@ -147,21 +155,26 @@ def white_box(store):
     changes = {"BC": {"tests": setting.searches, "method": "crown"}, "SC": {}}
     for kind in KINDS:
         held, served = published.WHITE_BOX[kind], published.REAAS[SPECTRAL, kind]
-        found = {it: reaas(store, OURS, it, kind, **changes[kind]) for it in names}
+        found = {data: reaas(store, OURS, data, kind, **changes[kind]) for data in names}
         rows = [
-            ["White-box", *(Score(whole[kind](store, OURS, it), held.get(it)) for it in names)],
-            ["REaaS", *(Score(found[it], served.get(it)) for it in names)],
+            [
+                "White-box",
+                *(Score(whole[kind](store, OURS, data), held.get(data)) for data in names),
+            ],
+            ["REaaS", *(Score(found[data], served.get(data)) for data in names)],
         ]
         yield Table(f"White-box {kind} (Table X)", ["Access", *map(DATA.get, names)], rows)
 
 
 def stealing(store):
     rows = []
-    for it in pieces.stolen(store, OURS):
-        paper = f" [{published.STOLEN[it['gamma']]:.1%}]" if it["gamma"] in published.STOLEN else ""
-        gamma, share = it["gamma"], it["penalised_share"]
-        rows.append([it["name"], f"{gamma:g}" if gamma else "", f"{it['accuracy']:.1%}{paper}"])
-        rows[-1] += [f"{it['feature_error']:.2f}", "" if share is None else f"{share:.1%}"]
+    for copy in pieces.stolen(store, OURS):
+        paper = (
+            f" [{published.STOLEN[copy['gamma']]:.1%}]" if copy["gamma"] in published.STOLEN else ""
+        )
+        gamma, share = copy["gamma"], copy["penalised_share"]
+        rows.append([copy["name"], f"{gamma:g}" if gamma else "", f"{copy['accuracy']:.1%}{paper}"])
+        rows[-1] += [f"{copy['feature_error']:.2f}", "" if share is None else f"{share:.1%}"]
     header = ["Encoder", "Gamma", "Accuracy on CIFAR-10", "Feature error", "Penalised"]
     yield Table("Stolen accuracy (Table XII)", header, rows)
 
@@ -177,12 +190,12 @@ def _by_method(store, title, sources, names, figures):
     rows = []
     for name, source in sources.items():
         scores = (
-            Score(reaas(store, source, it, kind), figures[name, kind].get(it))
-            for it in names
+            Score(reaas(store, source, data, kind), figures[name, kind].get(data))
+            for data in names
             for kind in KINDS
         )
         rows.append([name, *_scale(store, source), *scores])
-    columns = (f"{DATA[it]}, {kind}" for it in names for kind in KINDS)
+    columns = (f"{DATA[data]}, {kind}" for data in names for kind in KINDS)
     return Table(title, ["Method", "Proven constant", "Spread over it", *columns], rows)
 
 

@@ -79,11 +79,14 @@ def verifications(encoder, verifier, pixels, count, classifier, epsilon=None, in
         if not values:  # its features overflow
             continue
         own, other = labels[image], 1 - labels[image]
-        forms = [(directions[image] - directions[int(it)], 0.0) for it in values["negative_ids"]]
+        forms = [
+            (directions[image] - directions[int(negative)], 0.0)
+            for negative in values["negative_ids"]
+        ]
         # No pair holds where either has no direction.
         forms = [
-            (row * (features[image].any() and features[int(it)].any()), offset)
-            for (row, offset), it in zip(forms, values["negative_ids"], strict=True)
+            (row * (features[image].any() and features[int(negative)].any()), offset)
+            for (row, offset), negative in zip(forms, values["negative_ids"], strict=True)
         ]
         forms.append((weights[own] - weights[other], float(biases[own] - biases[other])))
         for (row, offset), (radius, point) in zip(forms, _answers(values, epsilon), strict=True):
@@ -98,7 +101,7 @@ def verifications(encoder, verifier, pixels, count, classifier, epsilon=None, in
     if not claims:
         return Tally()
     columns = [np.array(column) for column in zip(*claims, strict=True)]
-    tally = Tally.of(columns[1], lambda i: fails_claim(encoder, *(it[i] for it in columns)))
+    tally = Tally.of(columns[1], lambda i: fails_claim(encoder, *(column[i] for column in columns)))
     return tally + Tally(broken=unfounded)
 
 
@@ -116,4 +119,6 @@ def _answers(values, epsilon):
         return [(radius, None) for radius in (*values["radii"], values["classifier_radius"])]
     verdicts = (*values["verdicts"], values["classifier_verdict"])
     points = (*values["counterexamples"], values["classifier_counterexample"])
-    return [(epsilon * (it == "certified"), x) for it, x in zip(verdicts, points, strict=True)]
+    return [
+        (epsilon * (verdict == "certified"), x) for verdict, x in zip(verdicts, points, strict=True)
+    ]

@@ -109,7 +109,7 @@ class Tenant:
 
     def run_undisturbed(self):
         ids = [self.submit() for _ in self.requests]
-        self.expected = {self.jobs[it]: (self.ended(it), self.results(it)) for it in ids}
+        self.expected = {self.jobs[job]: (self.ended(job), self.results(job)) for job in ids}
 
     def keep_busy(self, until):
         flying = [self.submit() for _ in range(JOBS_IN_FLIGHT)]

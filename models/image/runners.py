@@ -77,7 +77,9 @@ def _samples(
                 else:
                     result.errors[position] = OVERFLOW
     none = np.empty((0, encoder.dimension), np.float32)
-    return replace(result, features=np.concatenate([none, *(drawn[it] for it in sorted(drawn))]))
+    return replace(
+        result, features=np.concatenate([none, *(drawn[position] for position in sorted(drawn))])
+    )
 
 
 def run_f2iperturb(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
