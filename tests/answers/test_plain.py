@@ -56,7 +56,8 @@ def test_a_few_flawless_rows_give_no_certainty():
 def test_about_the_share_asked_for_is_declined_and_strangers_are(count, share):
     plain = plain_head(*clusters(count, spread=0.3), share)
     ordinary = clusters(20_000, spread=0.3, seed=1)[0]
-    assert share / 4 < plain.strangers(ordinary).mean() < 2 * share + 1 / count
+    least = share / 2 if count > 1 / share else 0  # with too few rows it errs towards answering
+    assert least < plain.strangers(ordinary).mean() < 2 * share
     assert plain.strangers(ordinary[:, ::-1] - 2).mean() > 0.99
     assert len(plain.centres) <= max(3, count // 15)
 

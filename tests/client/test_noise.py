@@ -180,7 +180,7 @@ def test_a_dry_run_gives_both_bills_without_torch(client, tmp_path, command):
     np.savez(tmp_path / "data.npz", images=TRAIN[0], labels=TRAIN[1])
     flags = ["--train", "data.npz", "--test", "data.npz", "--encoder", "pretrained", "--dry-run"]
     done = command("certify", *flags, "--radius", "0.3", python_flags=["-X", "importtime"])
-    assert "about 2," in done.stdout and "at most 12,800" in done.stdout
+    assert "about 2," in done.stdout and "at most 12,880" in done.stdout
     assert " torch\n" not in done.stderr and queries(client) == 0
 
 

@@ -6,7 +6,6 @@ inputs that are unlike the training data. All that it can do to a label is withh
 
 import warnings
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -17,6 +16,7 @@ PREFIX = "plain."  # of its tensors in a head's file
 MOST_UNKNOWN = 0.5
 _MOST_CENTRES, _ROWS_A_CENTRE, _MOST_ROWS_A_CLASS = 6, 15, 1000
 _FOLDS = 4
+_NEAREST, _FURTHEST = 1e-4, 2.0  # of two unit vectors; less is rounding
 _MOST_CALIBRATED = 5000  # rows
 
 
@@ -25,13 +25,13 @@ class PlainHead:
     weight: np.ndarray  # classes x features; the softmax of the scores is calibrated
     bias: np.ndarray
     centres: np.ndarray  # unit vectors, a few for each class; none if nothing is declined
-    cut: np.ndarray  # one number: an input is unknown if no centre has this cosine with it
+    cut: np.ndarray  # one number: an input is unknown if its direction is further from every centre
 
     @classmethod
     def fit(cls, ridge: Ridge, features: np.ndarray, targets: np.ndarray, unknown: float) -> Self:
         """`unknown` is the share of inputs like these that may be taken for unknown."""
         sharpness, offsets = _calibration(ridge.left_out, targets)
-        centres, cut = np.zeros((0, features.shape[1])), -1.0
+        centres, cut = np.zeros((0, features.shape[1])), _FURTHEST
         if unknown:
             directions = _directions(features)
             centres, cut = _centres(directions, targets), _cut(directions, targets, unknown)
@@ -50,7 +50,7 @@ class PlainHead:
     def strangers(self, features: np.ndarray) -> np.ndarray:
         if not len(self.centres):
             return np.zeros(len(features), bool)
-        return _likeness(_directions(features), self.centres) < self.cut[0]
+        return _distances(_directions(features), _directions(self.centres)) > self.cut[0]
 
 
 def chances(logits: np.ndarray) -> np.ndarray:
@@ -78,12 +78,13 @@ def _calibration(left_out: np.ndarray, targets: np.ndarray) -> tuple[float, np.n
 
 
 def _directions(features: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(features, axis=1, keepdims=True)
-    return features / np.maximum(lengths, np.float32(1e-30))
+    rows = features.astype(np.float64)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
-def _likeness(directions: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (directions @ centres.T).max(axis=1)
+def _distances(directions: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """From each to the nearest centre."""
+    return np.sqrt(np.maximum(2 - 2 * (directions @ centres.T).max(axis=1), _NEAREST**2))
 
 
 def _centres(directions: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -103,20 +104,23 @@ def _centres(directions: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _cut(directions: np.ndarray, targets: np.ndarray, share: float) -> float:
     """Judged on held-out rows. Neighbours share a fold, as shots of one thing often are."""
+    from scipy.special import stdtrit
+
     folds = np.zeros(len(targets), int)
     for target in np.unique(targets):
         members = np.flatnonzero(targets == target)
         if len(members) > 1:
             folds[members] = 1 + np.arange(len(members)) * _FOLDS // len(members)
-    likenesses = [
-        _likeness(directions[folds == fold], _centres(directions[rest], targets[rest]))
-        for fold in np.unique(folds[folds > 0])
-        for rest in [folds != fold]
-    ]
-    held_out = np.sort(np.concatenate([[], *likenesses]))
+    distances = [np.zeros(0)]
+    for fold in np.unique(folds[folds > 0]):
+        centres = _centres(directions[folds != fold], targets[folds != fold])
+        distances.append(_distances(directions[folds == fold], centres))
+    held_out = np.sort(np.concatenate(distances))
     if rank := int(share * (len(held_out) + 1)):
-        return float(held_out[rank - 1])
+        return float(held_out[-rank]) + _NEAREST
     if len(held_out) < 2:
-        return -1.0
-    # Too few rows to show so rare a value.
-    return min(held_out[0], held_out.mean() + NormalDist().inv_cdf(share) * held_out.std(ddof=1))
+        return _FURTHEST
+    # Too few rows to show so rare a distance, so it is foreseen from their spread.
+    logs = np.log(held_out)
+    reach = stdtrit(len(logs) - 1, 1 - share) * logs.std(ddof=1) * (1 + 1 / len(logs)) ** 0.5
+    return min(max(held_out[-1], np.exp(logs.mean() + reach)) + _NEAREST, _FURTHEST)
