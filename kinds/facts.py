@@ -1,12 +1,12 @@
 """What is known of an encoder without loading it, and what this release offers on that basis."""
 
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-if TYPE_CHECKING:  # benchmarks run where pydantic is absent
-    from reaas.schemas.encoders import Precision
+# As in `reaas.schemas`, which the numeric code does not import: it runs without pydantic.
+Precision = Literal["float32", "bfloat16"]
 
 SECONDS_A_VALUE = 2e-8  # to decode and rescale an image
 CHARACTERS_A_WORD, WORDS_A_COST = 5, 250
@@ -44,7 +44,7 @@ class EncoderFacts:
     max_words: int | None = None
     warnings: list[str] = field(default_factory=list)
     noise: tuple[float, float] | None = None  # the least and greatest sigma it was adapted for
-    precision: "Precision" = "float32"  # of draws and views
+    precision: Precision = "float32"  # of draws and views
     version: int = 1  # of the examination that found these
 
     @classmethod

@@ -11,7 +11,6 @@ from models.files import BACKENDS, encoder_bytes, encoder_digest, is_encoder_fil
 from models.image.encoder import ImageEncoder
 from models.image.limits import TooLargeError
 from models.pretrained.adapter import load_adapter
-from models.pretrained.runtime import runtime_encoder
 from models.sources import HUB_PREFIX, open_source, with_settings
 
 # A smaller file that passes the bound engine's limits asks for far more than it holds.
@@ -78,6 +77,7 @@ def _prepare_onnx(
 ) -> PreparedEncoder:
     """As layers that can be bounded if the bound engine reads it, and else through onnxruntime."""
     from models.image.onnx_import import read_onnx
+    from models.pretrained.runtime import runtime_encoder
 
     provenance = {"source": path.name}
     try:

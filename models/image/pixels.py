@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinds.facts import Precision
 from models.encoder import EncoderError
 from models.image.front import Front, resize_matrix
-from reaas.schemas.encoders import Precision
 
 _FULL_BLOCKS = {"cpu": 32, "cuda": 512}  # the most images; a lone draw takes as long as all
 _front = lru_cache(maxsize=64)(Front)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kinds.facts import Precision
 from models.encoder import EncoderError, prefixed, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
@@ -17,7 +18,6 @@ from models.precision import bfloat16_on
 from models.pretrained.adapter import Adapter
 from models.pretrained.pooling import as_tokens, check_pooling, image_output, own_features, pool
 from models.pretrained.published import Published
-from reaas.schemas.encoders import Precision
 
 MAX_SIZE = 1024
 OWN = "own"  # in place of a pooling: the model's published embedding
