@@ -16,8 +16,8 @@ from torch import Tensor
 from reaas.bounds import Graph
 from reaas.bounds.rounding import Rounding
 from reaas.bounds.storage import build_graph, describe_graph
-from reaas.certification.head_file import FORMAT_VERSION, HEADER_KEY, header_text
-from reaas.certification.plain import PREFIX, PlainHead
+from reaas.certification.head_format import FORMAT_VERSION, HEADER_KEY, PLAIN_PREFIX, header_text
+from reaas.certification.plain import PlainHead
 from reaas.errors import ReaasError
 
 
@@ -66,7 +66,7 @@ class Head:
         }
         del header["tensors"], header["plain"]
         for name, values in vars(self.plain).items() if self.plain else ():
-            tensors[PREFIX + name] = torch.tensor(values)
+            tensors[PLAIN_PREFIX + name] = torch.tensor(values)
         safetensors.torch.save_file(tensors | self.tensors, path, {HEADER_KEY: json.dumps(header)})
 
     def check_encoder(self, digest: str | None) -> None:
@@ -90,8 +90,10 @@ def parse_head(content: bytes) -> Head:
         )
     own = {name: tensors.pop(name) for name in list(tensors) if not name[:1].isdigit()}
     graph, plain = build_graph(header["graph"], tensors), None
-    if PREFIX + "weight" in own:
-        plain = PlainHead(*(own.pop(PREFIX + part.name).numpy() for part in fields(PlainHead)))
+    if PLAIN_PREFIX + "weight" in own:
+        plain = PlainHead(
+            *(own.pop(PLAIN_PREFIX + part.name).numpy() for part in fields(PlainHead))
+        )
         if not plain.fits(len(header["classes"]), graph.input_shape[0]):
             raise ValueError("its plain head has the wrong shape")
     return Head(**header | {"graph": graph}, tensors=own, plain=plain)

@@ -15,11 +15,11 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from safetensors import SafetensorError, deserialize
 
-from reaas.certification.plain import MOST_UNKNOWN, PREFIX, PlainHead
+from reaas.certification.head_format import HEADER_KEY, PLAIN_PREFIX, header_text
+from reaas.certification.plain import MOST_UNKNOWN, PlainHead
 from reaas.errors import DataError, LimitError
 from reaas.schemas.base import Name
 
-FORMAT_VERSION, HEADER_KEY = 1, "reaas_head"
 MAX_LAYERS, MAX_WIDTH, MAX_CLASSES = 15, 1024, 1000
 MAX_HEADER_BYTES = 1 << 20
 _SECONDS_A_MULTIPLY_ADD = 1e-10
@@ -69,11 +69,6 @@ class _Header(_Strict):
     settings: dict[str, JsonValue] = {}
     validation: dict[str, JsonValue] = {}
     encoder_digest: Name | None = None
-
-
-def header_text(content: bytes) -> str:
-    length = int.from_bytes(content[:8], "little")
-    return json.loads(content[8 : 8 + length])["__metadata__"][HEADER_KEY]
 
 
 class HeadFile:
@@ -152,7 +147,7 @@ class HeadFile:
 
     def facts(self, widths: list[int]) -> HeadFacts:
         """Once its method has examined it."""
-        if has_plain_head := PREFIX + "weight" in self.tensors:
+        if has_plain_head := PLAIN_PREFIX + "weight" in self.tensors:
             self._take_plain_head(widths[0])
         if self.tensors:
             raise DataError(f"the head has a tensor that nothing uses, {min(self.tensors)[:100]!r}")
@@ -165,7 +160,9 @@ class HeadFile:
 
     def _take_plain_head(self, dimension: int) -> None:
         columns = {"weight": [dimension], "bias": [], "centres": [dimension], "cut": []}
-        plain = PlainHead(*(self.take(PREFIX + name, *shape) for name, shape in columns.items()))
+        plain = PlainHead(
+            *(self.take(PLAIN_PREFIX + name, *shape) for name, shape in columns.items())
+        )
         if not plain.fits(len(self.classes), dimension):
             raise DataError("the head's plain tensors have the wrong shape")
         if len(plain.centres):  # so that no certificate leaves out that it may decline

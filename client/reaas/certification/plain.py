@@ -12,7 +12,6 @@ import numpy as np
 
 from reaas.certification.ridge import Ridge
 
-PREFIX = "plain."  # of its tensors in a head's file
 MOST_UNKNOWN = 0.5
 _MOST_CENTRES, _ROWS_A_CENTRE, _MOST_ROWS_A_CLASS = 6, 15, 1000
 _FOLDS = 4
