@@ -8,14 +8,25 @@ import pytest
 SLOW_FIXTURES = {"client", "command", "heads", "stack"}
 # Whole files and folders whose tests take seconds each. A single test takes the `slow` marker.
 SLOW_PATHS = (
+    "bounds/test_extremes.py",
+    "client/test_attack.py",
+    "client/test_fuzz.py",
+    "client/test_limits.py",
     "client/test_quickstart.py",
     "comparisons/test_audits.py",
+    "hosted/test_agreement.py",
     "models/test_exported.py",
+    "models/test_limits.py",
+    "models/test_local.py",
     "operations/test_openapi.py",
+    "pretrain/test_bundled.py",
     "pretrain/test_recipes.py",
     "pretrained/test_adaptation.py",
+    "pretrained/test_library.py",
     "service/test_commands.py",
+    "service/test_embeddings.py",
     "service/test_faults.py",
+    "service/test_transfers.py",
     "text/test_recipes.py",
 )
 FILES_SHOWN = 40
