@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Unanswerable(ReaasError):
         self.field = field
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """Of a kind that gives an input several rows of features. Each row is one query."""
 
     name: str  # of one row, as in the CSV's header
