@@ -13,6 +13,7 @@ from PIL import Image
 
 from reaas.data import Limits, image_shape, open_dataset, read_upload, to_pixels
 from reaas.data.preparing import resized
+from reaas.errors import InputError
 from tests.client.files import encoded, noise, write_folder
 
 VALUES = np.random.default_rng(0).integers(0, 65536, (6, 5, 4), dtype=np.uint16)
@@ -118,6 +119,12 @@ def test_the_service_encodes_a_deep_file_as_it_does_its_exact_values(client, tmp
     uploaded = client.features(write_folder(tmp_path, files))
     inline = client.features(list(files.values())[:2])
     np.testing.assert_allclose([uploaded[:2], inline], [exact, exact], rtol=0, atol=1e-6)
+
+
+def test_deep_colour_may_have_half_as_many_pixels():
+    assert to_pixels(PNG, max_pixels=60).shape == (6, 5, 3)
+    with pytest.raises(InputError, match="the limit is 29 pixels in deep colour"):
+        to_pixels(PNG, max_pixels=59)
 
 
 def test_drawing_on_white_never_magnifies_a_change_of_colour():

@@ -39,7 +39,7 @@ class Samples:
         if self.last == "alpha":
             colour *= last
         colour += 1 - last
-        return colour.clip(0, 1)
+        return colour.clip(0, 1, out=colour)
 
 
 def full_depth(file: bytes, image: Image.Image) -> Samples | None:

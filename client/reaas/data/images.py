@@ -40,7 +40,7 @@ def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
     """Return height x width x (1 or 3) values: uint8, or floats in [0, 1]."""
     if isinstance(raw, bytes):
         with _opened(raw, max_pixels) as image:
-            raw = _file_pixels(raw, image)
+            raw = _file_pixels(raw, image, max_pixels)
     pixels = _as_image_array(raw, max_pixels)
     return checked_values(pixels)
 
@@ -99,9 +99,11 @@ def _brightest_if_dark(files: Dataset, max_pixels: int) -> float | None:
     return float(brightest)
 
 
-def _file_pixels(file: bytes, image: Image.Image) -> np.ndarray:
+def _file_pixels(file: bytes, image: Image.Image, max_pixels: int) -> np.ndarray:
     if (samples := full_depth(file, image)) is None:
         return upright_pixels(image)
+    if samples.values.shape[2] > 2:  # as floats, each pixel takes up to 32 bytes
+        check_size(image.height, image.width, max_pixels // 2, "pixels in deep colour")
     if (turn := _turn(image)) is not None:
         planes = map(Image.fromarray, samples.values.astype(np.uint16).transpose(2, 0, 1))
         turned = np.dstack([np.asarray(plane.transpose(turn)) for plane in planes])
@@ -167,11 +169,11 @@ def checked_values(pixels: np.ndarray) -> np.ndarray:
     return pixels.astype(np.float32 if pixels.itemsize <= 4 else np.float64, copy=False)
 
 
-def check_size(height: int, width: int, max_pixels: int) -> None:
+def check_size(height: int, width: int, max_pixels: int, unit: str = "pixels") -> None:
     if height < 1 or width < 1:
         raise InputError("the image has no pixels")
     if height * width > max_pixels:
-        raise InputError(f"the image is {width} x {height}; the limit is {max_pixels:,} pixels")
+        raise InputError(f"the image is {width} x {height}; the limit is {max_pixels:,} {unit}")
 
 
 def _as_image_array(raw: RawInput, max_pixels: int) -> np.ndarray:
