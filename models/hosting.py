@@ -61,7 +61,9 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
             "failure_probability": outcome.failure_probability,
             "draws": row.get("draws", 0),
             "queries" if isinstance(charged, int) else SHARED_CHARGES: charged,
-            **{name: row[name] for name in _OF_THE_INPUT if name in row},
+            **{
+                name: row[name] for name in (*_OF_THE_INPUT, *outcome.hosted_columns) if name in row
+            },
         }
 
     rows = list(outcome.rows())

@@ -90,6 +90,17 @@ def with_edits(text, label, radius):
             yield " ".join([rival] * edits + words[edits:])
 
 
+def with_stickers(image, label, radius):
+    """In each place on the diagonal, the strongest pattern for another class."""
+    own, side = CLASSES.index(label), min(4, int(4 * radius))
+    for way in (np.delete(SECTORS, own, axis=0) - SECTORS[own]) @ PLANE:
+        pattern = (0.5 + 4 * way).reshape(SHAPE).clip(0, 1)
+        for start in range(5 - side):
+            place, moved = slice(start, start + side), image.copy()
+            moved[place, place] = pattern[place, place]
+            yield moved
+
+
 def texts_of_strong_words(number):
     random = np.random.default_rng(0)
     chosen = zip(texts(number), random.choice(STRONG_WORDS, number), strict=True)
@@ -129,6 +140,10 @@ CASES = {
         {"max_draws": 256},
         {"max_draws": 13},
     ),
+    **{
+        name: Case("plane", sector_head(name, radius=0.25, masks=3), images(20), with_stickers)
+        for name in ("masks", "double-masks")
+    },
     "synonyms": Case("words", random_head(3, seed=1), texts(150), with_synonyms),
     "edits": Case(
         "words",

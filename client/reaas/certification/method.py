@@ -75,7 +75,7 @@ class Method(ABC, Generic[Options]):
 
     declared: ClassVar[type[MethodOptions]]
     # Without trials the training data has no say, and the first encoder that suits is taken.
-    has_trials: ClassVar[bool] = True
+    has_trials = True
     preferred_encoders: ClassVar[Sequence[str]] = ()  # ready-made ones, the best first
     plain_queries: ClassVar[int] = 1  # for an input's `plain_features`, beyond its own bill
 

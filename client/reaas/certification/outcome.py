@@ -31,6 +31,7 @@ class Outcome:
     failure_probability: float
     feature_radii: np.ndarray | None = None
     columns: Sequence[str] = ()  # the method's own, in results.csv
+    hosted_columns: Sequence[str] = ()  # those that a hosted result also has, unsigned
     details: dict[str, Any] = field(default_factory=dict)  # for the method's sentences
     summary: dict[str, Any] = field(default_factory=dict)  # its fields of summary.json
     stopped_at: float | None = None  # the radius beyond which no proof was sought

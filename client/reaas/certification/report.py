@@ -64,6 +64,7 @@ def write_report(
         ],
         noun=outcome.test.modality,
         unit=threat.unit,
+        is_graded=threat.is_graded,
         facts=threat.report_facts(outcome.test, outcome.answers, lead),
         method_sentences=method.sentences,
         details=outcome.details,

@@ -32,7 +32,7 @@ class Classifier(BaseModel):
     certifier: str = Field(examples=["margin", "crown", "smoothing", "noise", "edits"])
     threat: str = Field(examples=["l2", "synonyms", "edits"], description="What a radius means.")
     classes: list[str]
-    radius: float | None = Field(description="By noise: the `radius` that it was trained for.")
+    radius: float | None = Field(description="That it was trained for, by noise or masks.")
     bytes: int = Field(description="What it takes of the account's storage.")
     created_at: datetime
     versions: list[str] = Field(description="The digests under this name, the current one first.")

@@ -66,7 +66,11 @@ class Result(BaseModel):
     scores: dict[str, float] | None = Field(
         None, description="The five likeliest classes' chances."
     )
-    threat: str | None = Field(None, description="What its `radius` counts: l2, synonyms or edits.")
+    threat: str | None = Field(None, description="What its `radius` counts, such as l2 or sticker.")
+    hidden_boxes: list[list[float]] | None = Field(
+        None, description="By masks: a region that changes the answer when hidden. Not signed."
+    )
+    label_if_hidden: str | None = Field(None, description="The head's vote without that region.")
     queries: int | None = Field(None, description="What this prediction was billed.")
     certificate: str | None = Field(None, description="A compact JWS, signed with Ed25519.")
     radius: int | float | None = Field(None, description="L2, words, or the mean of `radii`.")

@@ -5,5 +5,6 @@ from importlib import import_module
 from reaas.certification.threats.threat import Threat as Threat
 
 THREATS: dict[str, Threat] = {
-    name: import_module(f"{__name__}.{name}").THREAT for name in ("l2", "synonyms", "edits")
+    name: import_module(f"{__name__}.{name}").THREAT
+    for name in ("l2", "synonyms", "edits", "sticker")
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from reaas.data import Dataset, RawInput
 from reaas.errors import OptionError
+from reaas.report.radius_text import floored
 from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Threat(ABC):
     axis: str  # the title of the report's curve
     unit = ""  # follows a printed radius
     whole = False  # whether radii are whole numbers
+    is_graded = True  # if not, an input has the head's one radius or none, and there is no curve
     columns: Sequence[str] = ()  # its own, in results.csv
     # For a threat that falls short of what --radius asks: it is then a last resort, and says this.
     shortfall: str | None = None
@@ -55,6 +57,10 @@ class Threat(ABC):
     @abstractmethod
     def changed(self, shown: Any, radius: float) -> Any:
         """That input after a change of this size, as the template's `meaning` gets it."""
+
+    def amount(self, radius: float) -> str:
+        """A proven radius, for a reader."""
+        return floored(radius) + (self.unit.removesuffix("s") if radius == 1 else self.unit)
 
     def check_radius(self, radius: float | None) -> None:
         """Refuse one that a user cannot ask for."""

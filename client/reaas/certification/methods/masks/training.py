@@ -1,0 +1,103 @@
+"""Buying views of the training images, and a head's votes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from reaas.certification.head import Head, read_head
+from reaas.certification.method import Fitted, Split
+from reaas.certification.methods.masks import DOUBLE, SINGLE
+from reaas.certification.methods.masks.fitting import steady_head
+from reaas.certification.methods.masks.grid import Grid, View
+from reaas.certification.methods.masks.proof import Vote, commonest
+from reaas.certification.methods.masks.rounds import buy_views
+from reaas.certification.outcome import Outcome
+from reaas.certification.purchases import Purchases
+from reaas.certification.threats import Threat
+from reaas.data import Dataset
+from reaas.errors import DataError
+from reaas.sdk.journal import fingerprint
+from reaas.sdk.results import Results
+
+
+def votes(head: Head, features: np.ndarray) -> list[Vote]:
+    """A lead leaves room for rounding, so a clear vote is the same in any batch."""
+    logits, errors = head.rounding.at(torch.tensor(features, dtype=torch.float64))
+    top = logits.topk(2, dim=1).values
+    leads = (top[:, 0] - top[:, 1] - 2 * errors).nan_to_num(0.0)
+    return [*map(Vote, logits.argmax(dim=1).tolist(), leads.tolist())]
+
+
+class TrainingViews:
+    """Each image has its own random order of views. A trial's are not bought again."""
+
+    def __init__(self, purchases: Purchases, data: Dataset, grid: Grid, seed: int) -> None:
+        self._purchases, self._data, self._grid, self._seed = purchases, data, grid, seed
+        self._rows: dict[int, np.ndarray] = {}
+        self._bought = Results.blank(data.ids)
+
+    @property
+    def per_image(self) -> float:
+        return sum(map(len, self._rows.values())) / len(self._data)
+
+    def forecast(self, threat: Threat, split: Split, count: int) -> Outcome:
+        """Whether `count` views of each held-out image agree: an estimate, and no certificate."""
+        self._buy("Trial views", split.fitted + split.held_out, count)
+        head, held_out = self._head(split.fitted), sorted(split.held_out)
+        predictions: list[str | None] = []
+        answers = Results.blank([self._data.ids[position] for position in held_out])
+        for position, values in zip(held_out, answers.values, strict=True):
+            own = votes(head, self._rows[position]) if position in self._rows else []
+            predictions.append(head.classes[commonest(own)] if own else None)
+            values["radius"] = self._grid.radius if len({vote.label for vote in own}) == 1 else 0
+        return Outcome(threat, self._data.select(held_out), predictions, answers, 1.0)
+
+    def trained(self, count: int) -> Fitted:
+        everyone, journal = range(len(self._data)), self._purchases.service.journal
+        self._buy("Training views", everyone, count)
+        # Another head would vote otherwise, and so ask for other rounds than those already paid.
+        bought = sum(float(rows.sum(dtype=np.float64)) for rows in self._rows.values())
+        key = f"head-{fingerprint(bought, self._data.labels, repr(self._grid))}"
+        if path := journal.kept(key):
+            return Fitted(read_head(path, [SINGLE, DOUBLE]), self._bought.errors)
+        head = self._head(everyone)
+        journal.keep(key, head.save)
+        return Fitted(head, self._bought.errors)
+
+    def _order(self, position: int) -> list[View]:
+        views = self._grid.views
+        order = np.random.default_rng([abs(self._seed), position]).permutation(len(views))
+        return [views[number] for number in order]
+
+    def _buy(self, label: str, positions: Sequence[int], count: int) -> None:
+        chosen = sorted(set(positions) - set(self._bought.errors))
+        wanted = {i: self._order(i)[len(self._rows.get(i, ())) : count] for i in chosen}
+        if not (wanted := {position: views for position, views in wanted.items() if views}):
+            return
+        images, lists = self._data.select(list(wanted)), list(wanted.values())
+        bought = buy_views(self._purchases, label, images, self._grid, lists, for_training=True)
+        for place, position in enumerate(wanted):
+            if bought.views and (rows := bought.views[place]) is not None:
+                earlier = self._rows.get(position)
+                self._rows[position] = rows if earlier is None else np.vstack([earlier, rows])
+            else:
+                self._rows.pop(position, None)
+                self._bought.errors[position] = bought.errors[place]
+
+    def _head(self, positions: Sequence[int]) -> Head:
+        self._bought.require_an_answer()
+        grid, labels = self._grid, self._data.labels or []
+        read = [position for position in positions if position in self._rows]
+        classes, targets = np.unique([labels[position] for position in read], return_inverse=True)
+        if len(classes) < 2:
+            raise DataError("fewer than two classes have a training input that could be read")
+        graph = steady_head(np.stack([self._rows[position] for position in read]), targets)
+        return Head(
+            "linear",
+            DOUBLE if grid.has_pairs else SINGLE,
+            classes.tolist(),
+            graph,
+            {"radius": grid.radius, "masks": grid.side},
+            encoder_digest=self._purchases.encoder.digest,
+        )
