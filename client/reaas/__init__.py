@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from reaas.certification.methods.bounds.training import train_head as train_head
     from reaas.certification.pipeline import certify as certify
     from reaas.errors import ReaasError as ReaasError
+    from reaas.estimator import CertifiedClassifier as CertifiedClassifier
     from reaas.sdk.client import Client as Client
     from reaas.sdk.jobs import Job as Job
     from reaas.sdk.signatures import verify_certificate as verify_certificate
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that nobody pays for torch or pydantic without needing them.
 _MODULES = {
+    "CertifiedClassifier": "reaas.estimator",
     "Client": "reaas.sdk.client",
     "Job": "reaas.sdk.jobs",
     "ReaasError": "reaas.errors",

@@ -7,15 +7,13 @@ import pytest
 
 import reaas
 from kinds.predictions import examine_head
-from models import save_encoder
 from reaas.errors import DataError, ReaasError
 from reaas.sdk.checking import check_folder
 from reaas.sdk.signatures import PublicKeys
-from tests.client.digits import digits, image_encoders
+from tests.answers.conftest import spent
+from tests.client.digits import digits
 from tests.client.files import read_results
-from tests.hosted.heads import altered, sdk_of
-from tests.service.stepped import SteppedService
-from tests.support.stack import Stack
+from tests.hosted.heads import altered
 
 TRAIN, TEST = digits(slice(400)), digits(slice(400, 440))
 STRANGERS = 255 - TEST[0][:6]  # dark on light
@@ -25,22 +23,13 @@ METHODS = {
 }
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    stack = Stack(home := tmp_path_factory.mktemp("home"))
-    save_encoder(image_encoders()["flat"], home / "flat")
-    stack.add_encoder("flat", home / "flat")
-    yield sdk_of(service := SteppedService(stack), "alice")
-    service.close()
-
-
 @pytest.fixture(scope="module", params=METHODS)
 def run(request, client, tmp_path_factory):
-    out, before = tmp_path_factory.mktemp("run"), client.account().quotas.queries.used
+    out, before = tmp_path_factory.mktemp("run"), spent(client)
     test = np.concatenate([TEST[0], STRANGERS]), [*TEST[1], *TEST[1][:6]]
     options = METHODS[request.param] | {"unknown": 0.02, "publish": "mine"}
     summary = reaas.certify(TRAIN, test, out, client=client, **options)
-    assert summary["queries_spent"]["total"] == client.account().quotas.queries.used - before
+    assert summary["queries_spent"]["total"] == spent(client) - before
     return out, summary
 
 

@@ -76,4 +76,4 @@ def answer(method: Method, purchases: Purchases, head: "Head", inputs: Dataset) 
         own = outcome.charge(position)
         return own + method.plain_queries if isinstance(own, int) else own
 
-    return replace(outcome, plain_guesses=plain_guesses, charge=charge)
+    return replace(outcome, plain_guesses=plain_guesses, chances=chances(logits), charge=charge)

@@ -24,6 +24,8 @@ def methods_asked_for(
 ) -> list[type[Method]]:
     """Those that fit --certifier and --threat."""
     name, threat = options.certifier, options.threat
+    if threat not in (None, *THREATS):
+        raise OptionError("threat", f"is one of {', '.join(THREATS)}, not {threat!r}")
     if name is not None:
         named = [method for method in methods if name in method.declared.names]
         if not named:

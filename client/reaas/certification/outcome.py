@@ -39,6 +39,7 @@ class Outcome:
     # By position, what a hosted prediction bills: queries, or things that a job buys only once.
     charge: Callable[[int], int | list[str]] = lambda position: 1
     plain_guesses: list[str | None] | None = None  # the plain head's own answers
+    chances: np.ndarray | None = None  # inputs x classes, calibrated; NaN without a guess
 
     @cached_property
     def radii(self) -> np.ndarray:

@@ -1,25 +1,61 @@
 """`reaas.certify`: the steps that every method goes through."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reaas.certification.advice import better_encoder, chance_notes
-from reaas.certification.answering import answer, with_plain_head
-from reaas.certification.choosing import choosing_cost, run_trials
+from reaas.certification.answering import LeftOut, answer, with_plain_head
+from reaas.certification.choosing import Trial, choosing_cost, run_trials
 from reaas.certification.classes import class_figures
+from reaas.certification.method import Method
 from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
-from reaas.certification.purchases import CHOOSING, TEST, TRAINING, Purchases
-from reaas.certification.report import write_report
+from reaas.certification.purchases import (
+    CHOOSING,
+    TEST,
+    TRAINING,
+    Purchases,
+    Service,
+    buying_session,
+)
+from reaas.certification.report import STRESS_FILE, write_report
 from reaas.certification.request import CertifyRequest, open_request
-from reaas.data import Source
+from reaas.data import Dataset, Source
 from reaas.errors import ReaasError, refuse_to_replace
 from reaas.schemas.classifiers import name_error
 from reaas.sdk.client import Client
 from reaas.sdk.journal import Journal
 from reaas.sdk.results import Results
 
+if TYPE_CHECKING:
+    from reaas.certification.head import Head
+
 _WRITING = "writing"  # in the journal: the files in the folder are now this run's own
+
+
+@dataclass(frozen=True)
+class Trained:
+    method: Method
+    purchases: Purchases
+    head: "Head"
+    trials: Sequence[Trial] = ()
+    unread: Mapping[int, str] = field(default_factory=dict)  # training inputs, with their errors
+    left_out: LeftOut | None = None
+
+
+def train_best(service: Service, candidates: Sequence[Method], data: Dataset) -> Trained:
+    """Choose among the candidates, and train the winner's head with a plain one beside it."""
+    method, purchases = candidates[0], Purchases(service, candidates[0].encoder)
+    if trials := run_trials(service, candidates, data, method.run) if candidates[1:] else []:
+        method, purchases = trials[0].method, trials[0].purchases
+    purchases.purpose = TRAINING
+    fitted = method.fit(purchases, data)
+    for line in Results(data.ids, [], fitted.errors).failures():
+        service.progress.say(f"Left out of training: {line}")
+    head, left_out = with_plain_head(method, purchases, fitted.head, data)
+    return Trained(method, purchases, head, trials, fitted.errors, left_out)
 
 
 def certify(
@@ -63,28 +99,20 @@ def run(
     client: Client, request: CertifyRequest, out: Path, journal: str = "certify"
 ) -> dict[str, Any]:
     """An unfinished run is kept in OUT/JOURNAL.resume."""
-    options, method, head = request.options, request.candidates[0], request.saved_head
+    options = request.options
     out.mkdir(parents=True, exist_ok=True)
-    with client.session(resume=out / journal) as session:
+    with buying_session(client, out / journal) as session:
         say = session.progress.say
         if not session.journal.entries:
             make_plan(request, client.account()).check_quota()
         request.announce(session.progress)
-        for kind in ("samples", "views"):  # their results are large
-            session.discard_jobs(kind)
-        trials, purchases = [], Purchases(session, method.encoder)
-        unread: dict[int, str] = {}
-        if request.train is not None:
-            if len(request.candidates) > 1:
-                trials = run_trials(session, request.candidates, request.train, options)
-                method, purchases = trials[0].method, trials[0].purchases
-            purchases.purpose = TRAINING
-            fitted = method.fit(purchases, request.train)
-            unread = fitted.errors
-            head, _left_out = with_plain_head(method, purchases, fitted.head, request.train)
-            for line in Results(request.train.ids, [], unread).failures():
-                say(f"Left out of training: {line}")
-        assert head is not None
+        if request.train is None:
+            assert request.saved_head is not None
+            method = request.candidates[0]
+            trained = Trained(method, Purchases(session, method.encoder), request.saved_head)
+        else:
+            trained = train_best(session, request.candidates, request.train)
+        method, purchases, head = trained.method, trained.purchases, trained.head
         purchases.purpose = TEST
         outcome = answer(method, purchases, head, request.test)
         for line in outcome.answers.failures():
@@ -93,27 +121,28 @@ def run(
         for note in findings:
             say(note)
         spent = {purpose: purchases.spent[purpose] for purpose in (TRAINING, TEST)}
-        spent[CHOOSING] = choosing_cost(trials)
+        spent[CHOOSING] = choosing_cost(trained.trials)
         marks = outcome.marks(options.radii, options.radius)
         summary = outcome.figures(marks) | {
             **class_figures(outcome, options.radius or marks[0]),
             "radius": None if options.radius is None else float(options.radius),
             "queries_spent": {**spent, "total": sum(spent.values())},
             "training_count": len(request.train or ()),
-            "training_failed": len(unread),
+            "training_failed": len(trained.unread),
             "data": request.sources(),
             "modality": request.test.modality,
             "resize": options.resize,
             "encoder": method.encoder.name,
             "encoder_digest": method.encoder.digest,
             "encoder_terms": method.encoder.terms,
-            "encoder_trials": [trial.figures() for trial in trials],
+            "encoder_trials": [trial.figures() for trial in trained.trials],
             "head": head.kind,
             "head_settings": head.settings,
             "certifier": head.certifier,
             **outcome.summary,
         }
         session.journal.record(_WRITING, "begun")
+        (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
         method.keep(out, head)
         outcome.save(out, summary)
         write_report(out, client, method, outcome, summary, marks, request, findings)

@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reaas import schemas
 from reaas.data import Dataset
 from reaas.progress import Progress
 from reaas.sdk.journal import Journal
 from reaas.sdk.results import Results
+
+if TYPE_CHECKING:
+    from reaas.sdk.client import Client
+    from reaas.sdk.session import Session
 
 # What queries are spent on. These are the keys of `queries_spent` in summary.json.
 TRAINING, TEST, CHOOSING = "training", "test", "choosing_encoder"
@@ -34,6 +39,14 @@ class Service(Protocol):
 
     def blocks(self, count: int, size: int) -> list[list[int]]:
         """Cut positions into blocks for separate requests, in a way that hides their classes."""
+
+
+def buying_session(client: "Client", resume: Path | None = None) -> "Session":
+    """One that clears its draws and views from the service when it ends, since they are large."""
+    session = client.session(resume)
+    for kind in ("samples", "views"):
+        session.discard_jobs(kind)
+    return session
 
 
 @dataclass

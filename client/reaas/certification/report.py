@@ -26,7 +26,7 @@ from reaas.report.page import write_page
 from reaas.report.radius_text import floored
 from reaas.sdk.client import Client
 
-REPORT_FILE = "report.html"
+REPORT_FILE, STRESS_FILE = "report.html", "stress.csv"
 _DOTS_SHOWN = 1000
 
 

@@ -60,8 +60,6 @@ def open_request(
     methods: Sequence[type[Method]] = (),
 ) -> CertifyRequest:
     """`methods` are by default those that `reaas certify` offers."""
-    if options.threat not in (None, *THREATS):
-        raise OptionError("threat", f"is one of {', '.join(THREATS)}, not {options.threat!r}")
     methods = methods or offered_methods()
     options = without_idle_flags(methods, options)
     trained, tested = _open_data(train, test, options, client.progress)
@@ -72,7 +70,7 @@ def open_request(
     else:
         classes = training_classes(trained, tested)
         sized = resized(trained, options.resize)
-        candidates, remarks = _new_methods(client, methods, options, sized)
+        candidates, remarks = new_methods(client, methods, options, sized)
     options = candidates[0].run
     tested, notes = without_hidden_labels(tested, classes)
     notes += label_notes(classes, tested, must_overlap=saved is None)
@@ -128,7 +126,7 @@ def _open_data(
     return open_dataset(train, split="train", progress=progress), tested
 
 
-def _new_methods(
+def new_methods(
     client: Client, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
 ) -> tuple[list[Method], list[str]]:
     """The candidates, and what to say of the choice."""

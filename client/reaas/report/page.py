@@ -18,6 +18,10 @@ _THUMBNAIL_SIDE = 160
 
 
 def write_page(path: Path, template: str, **context: Any) -> None:
+    path.write_text(rendered(template, **context), encoding="utf-8", errors="backslashreplace")
+
+
+def rendered(template: str, **context: Any) -> str:
     environment = Environment(
         # Each method and each threat keeps its sentences beside its code.
         loader=ChoiceLoader(
@@ -38,8 +42,7 @@ def write_page(path: Path, template: str, **context: Any) -> None:
         "thousands": "{:,}".format,
         "figure": lambda value: f"{float(f'{value:.3g}'):,g}",
     }
-    page = environment.get_template(template).render(context, date=datetime.now(UTC).date())
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return environment.get_template(template).render(context, date=datetime.now(UTC).date())
 
 
 def _percent(share: float) -> str:

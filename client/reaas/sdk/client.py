@@ -63,6 +63,10 @@ class Client:
         self._digests: dict[tuple[str | None, str], str] = {}  # what each name meant at first
         self._seen: dict[str, schemas.Encoder] = {}  # by digest
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """Copies of whatever holds it, such as an estimator's clones, share its connections."""
+        return self
+
     def __enter__(self) -> Self:
         return self
 

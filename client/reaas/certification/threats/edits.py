@@ -1,11 +1,13 @@
 """Up to a number of words inserted, deleted or replaced by any others, and any reordering."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
 from reaas.data import RawInput
+from reaas.words import split_words
 from reaas.words.tokeniser import find_words
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ class WordEdits(WordThreat):
             "A text keeps its label if as many words as its radius, or fewer, are inserted, "
             "deleted or replaced by any others. Splitting a word or joining two is two edits."
         )
+
+    def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
+        old, new = (Counter(split_words(text, settings["tokeniser"])) for text in (before, after))
+        return max((old - new).total(), (new - old).total())
 
     def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> str:
         return str(raw)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,6 +55,10 @@ class L2(Threat):
 
     def changed(self, shown: RawInput, radius: float) -> ChangedImage | None:
         return changed_image(shown, radius)
+
+    def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
+        # `covers` takes 0 for no demand at all, and even no change needs some radius.
+        return max(float(np.linalg.norm(after - before)), 1e-300)
 
     def blank_cells(self) -> dict[str, Any]:
         return {"radius_linf": 0.0}

@@ -1,7 +1,8 @@
 """What every threat says of itself, and what those that count words share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,6 +68,13 @@ class Threat(ABC):
         if radius is not None and self.whole and radius % 1:
             problem = f"counts{self.unit}, so it must be a whole number, not {radius:g}"
             raise OptionError("radius", problem)
+
+    def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
+        """The least radius that rules out this change to a text, or to pixels in [0, 1].
+
+        `label` is the answer before it, and `settings` are the head's.
+        """
+        return math.inf
 
     def blank_cells(self) -> dict[str, Any]:
         """What results.csv says of an abstention."""

@@ -1,0 +1,1 @@
+"""`reaas stress`: everyday changes, tried on a saved classifier. A test, and no proof."""
