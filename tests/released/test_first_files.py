@@ -5,9 +5,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import reaas
 from models import load_encoder, save_encoder
+from reaas.data import open_dataset, to_pixels
 from tests.released import homes
 from tests.released.compare import assert_alike, certificates, only, summary
 from tests.released.release import FIRST
@@ -89,11 +91,22 @@ def test_certify_from_a_released_folder(name, test, stack, tmp_path):
     assert_alike(certificates(tmp_path), certificates(folder), tightened=tightened)
 
 
+def as_resized_then(name):
+    """The pixels that the run sent. --resize rounded them to 8 bits, which it no longer does."""
+    data = open_dataset(DATA / name)
+
+    def small(image):
+        planes = (Image.fromarray(plane) for plane in to_pixels(image).transpose(2, 0, 1))
+        return np.dstack([plane.resize((8, 8), Image.Resampling.BILINEAR) for plane in planes])
+
+    return {"images": [*map(small, data)], "labels": data.labels, "ids": data.ids}
+
+
 def test_an_interrupted_certify_is_picked_up_and_pays_for_nothing_twice(stack, tmp_path):
     out = shutil.copytree(STORED / "certify/interrupted", tmp_path / "out")
     with reaas.Client(stack.url, HOME["keys"]["carol"]) as client:
         before = [job.id for job in client.jobs()]
-        reaas.certify(DATA / "train.npz", DATA / "test.npz", out, client=client, resize=8)
+        reaas.certify(as_resized_then("train.npz"), as_resized_then("test.npz"), out, client=client)
         assert [job.id for job in client.jobs()] == before
     assert_alike(certificates(out), certificates(STORED / "certify/image"), tightened=TIGHTENED)
     assert not (out / "certify.resume").exists()
