@@ -131,7 +131,7 @@ class JobKind(Generic[Body]):
     @classmethod
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:
         """The most that each input is billed. An answer may name fewer as its `queries`."""
-        return [1] * count if arguments is None else [int(it is not None) for it in arguments]
+        return [1] * count if arguments is None else [int(own is not None) for own in arguments]
 
     def result_bytes(self, queries: np.ndarray, sizes: np.ndarray) -> int:
         """What the job reserves of the account's storage, until it ends and its size is known."""

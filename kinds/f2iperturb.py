@@ -50,7 +50,7 @@ class F2IPerturbKind(JobKind[F2IPerturbRequest]):
         return super().cost() + attack + SIGNING_SECONDS * self.request.sign
 
     def options(self) -> dict[str, Any]:
-        useless = [it for it in self.facts.warnings if it.startswith(USELESS_RADII)]
+        useless = [text for text in self.facts.warnings if text.startswith(USELESS_RADII)]
         return super().options() | ({"warnings": useless} if useless else {})
 
     @staticmethod

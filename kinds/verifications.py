@@ -160,7 +160,9 @@ class VerificationsKind(JobKind[VerificationRequest]):
         """Means over the images answered. An image's pairs share its weight equally."""
         if not tally:
             return None
-        means = {it: tally[it] / tally[f"{it}/images"] for it in tally if f"{it}/images" in tally}
+        means = {
+            key: tally[key] / tally[f"{key}/images"] for key in tally if f"{key}/images" in tally
+        }
         counts = {name: tally.get(name, 0) for name in _COUNTS}
         if options.get("epsilon") is None:
             return means | {name: counts[name] for name in ("images", "pairs")}

@@ -30,7 +30,10 @@ def class_rows(outcome: Outcome, radii: Sequence[float]) -> list[ClassRow]:
     for position, name in enumerate(outcome.test.labels or outcome.predictions):
         if name is not None:
             members[name].append(position)
-    certified, counted_radii = {it: outcome.certified(it) for it in radii}, outcome.counted_radii
+    certified, counted_radii = (
+        {radius: outcome.certified(radius) for radius in radii},
+        outcome.counted_radii,
+    )
     # Of a class's mistakes, the commonest comes last and so stays.
     mistaken_for = dict(pair for pair, _ in reversed(_mistakes(outcome).most_common()))
     answered = Counter(_answers(outcome))
@@ -74,15 +77,15 @@ def rare_class(rows: Sequence[ClassRow]) -> ClassRow | None:
 
 def weakest_first(rows: Sequence[ClassRow], radius: float) -> list[ClassRow]:
     return sorted(
-        rows, key=lambda it: (it.certified[radius].value, it.accuracy.value, -it.accuracy.total)
+        rows, key=lambda row: (row.certified[radius].value, row.accuracy.value, -row.accuracy.total)
     )
 
 
 def marked_weak(ranked: Sequence[ClassRow], radius: float, overall: Share) -> list[ClassRow]:
     """Of those below the whole: the lowest third, or the lowest three, and any that tie."""
     lowest = ranked[: min(_MARKED_WEAK, (len(ranked) + 1) // 3)]
-    most = max((it.certified[radius].value for it in lowest), default=-1)
-    return [it for it in ranked if overall.value > it.certified[radius].value <= most]
+    most = max((row.certified[radius].value for row in lowest), default=-1)
+    return [row for row in ranked if overall.value > row.certified[radius].value <= most]
 
 
 def confusion(outcome: Outcome) -> dict[str, Any]:

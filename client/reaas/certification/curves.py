@@ -13,7 +13,7 @@ _STEPS = 400
 
 def falling_curves(outcomes: Sequence[Outcome], radii: Sequence[float]) -> dict[str, Any]:
     threat, is_labelled = outcomes[0].threat, outcomes[0].test.labels is not None
-    largest = max(*(float(np.quantile(it.counted_radii, 0.99)) for it in outcomes), *radii, 0)
+    largest = max(*(float(np.quantile(run.counted_radii, 0.99)) for run in outcomes), *radii, 0)
     across = number_axis(threat.axis, largest, whole=threat.whole)
     steps = np.linspace(0, across.top, _STEPS + 1)
     steps = np.unique(np.ceil(steps)) if threat.whole else steps
@@ -21,5 +21,7 @@ def falling_curves(outcomes: Sequence[Outcome], radii: Sequence[float]) -> dict[
         "chart": ReportChart(
             across, share_axis("Right and certified" if is_labelled else "Certified")
         ),
-        "lines": [[(x, float(it.certified(x).mean())) for x in steps.tolist()] for it in outcomes],
+        "lines": [
+            [(x, float(run.certified(x).mean())) for x in steps.tolist()] for run in outcomes
+        ],
     }

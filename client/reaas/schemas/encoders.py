@@ -1,8 +1,8 @@
 """What a client may know of an encoder."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
 from reaas.errors import USELESS_RADII
 
@@ -17,7 +17,7 @@ class Encoder(BaseModel):
     input_shape: list[int] | None = Field(description="Channels, height, width; null for text.")
     max_words: int | None = Field(None, description="How many of a text's words it reads.")
     dimension: int
-    kinds: list[str] = Field([], description="The kinds of job that it answers.")
+    kinds: list[str] = Field(description="The kinds of job that it answers.")
     methods: list[str] = Field(description="Of F2IPerturb; empty for an encoder without it.")
     default_method: str
     verifiers: list[str] = Field([], description="Of RVCL.")
@@ -40,12 +40,6 @@ class Encoder(BaseModel):
         "float32", description="Of its draws and views, on every worker. float32 may be wider."
     )
     warnings: list[str] = Field([], description="What to know before paying for it.")
-
-    @model_validator(mode="after")
-    def _has_kinds(self) -> Self:
-        """An older service names its kinds only in its costs."""
-        self.kinds = self.kinds or sorted({key.partition("/")[0] for key in self.seconds_per_input})
-        return self
 
     @property
     def useless_radii(self) -> str | None:

@@ -64,14 +64,14 @@ class L2(Threat):
         return {"radius_linf": 0.0}
 
     def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
-        sizes = Counter((it["width"], it["height"]) for it in answers.values if it.get("width"))
+        sizes = Counter((own["width"], own["height"]) for own in answers.values if own.get("width"))
         linf = answers.column("radius_linf")
         ratios = linf[linf > 0] / answers.column("radius")[linf > 0]
         # How many of 255 levels every value of the median image moves, for one unit of L2.
         levels = 255 * float(np.median(ratios)) if len(ratios) else None
         everyday = [
-            {"name": name, "median": float(np.median(it)), "within": Share.of(it < radius)}
-            for name, it in everyday_sizes(inputs).items()
+            {"name": name, "median": float(np.median(norms)), "within": Share.of(norms < radius)}
+            for name, norms in everyday_sizes(inputs).items()
         ]
         return {"sizes": sizes.most_common(), "levels_a_unit": levels, "everyday": everyday}
 
