@@ -61,6 +61,11 @@ def test_two_columns_of_labels_stop_only_a_run_that_would_use_them(saved):
             use()
 
 
+def test_labels_in_doubt_leave_no_count_running_on_the_terminal(saved, capsys):
+    dataset = open_dataset(saved(REVIEWS), progress=Progress(shown=True))
+    assert tuple(capsys.readouterr().err.splitlines()) == dataset.notes
+
+
 def test_a_run_is_told_the_columns_the_classes_and_what_was_passed_over(saved, capsys):
     path = saved(REVIEWS)
     dataset = open_dataset(path, label_column="Sentiment", progress=Progress(shown=True))

@@ -73,7 +73,7 @@ class Table:
                     "if one holds them, name it with --label-column"
                 )
         except AmbiguousLabels as doubt:
-            labels, error = None, doubt
+            labels, error = None, AmbiguousLabels(str(doubt))  # without the frames that it holds
         note = self.note(modality, labelled=labels is not None)
         return Dataset(checked_ids(ids), labels, modality, read, notes=(note,), label_error=error)
 

@@ -89,7 +89,7 @@ def from_listing(
     try:
         return _labelled(dataset, _tables(files, load, limits, choices), choices, unread)
     except AmbiguousLabels as error:
-        return replace(dataset, label_error=error)
+        return replace(dataset, label_error=AmbiguousLabels(str(error)))  # without its frames
 
 
 def input_files(files: list[File], also_images: Container[str] = ()) -> tuple[list[File], Modality]:
