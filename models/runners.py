@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from models.encoder import AnyEncoder, is_out_of_memory
-from reaas.data import Batch, Limits, RawInput
+from reaas.data import Batch, RawInput, ReaderLimits
 
 # Each runner is a function of (encoder, request), by (kind, modality).
 RUNNERS = {
@@ -35,7 +35,7 @@ class ChunkRequest:
     options: dict[str, Any] = field(default_factory=dict)
     # One for each input, or none at all: for F2IPerturb, the feature radii.
     arguments: Sequence[Any] = ()
-    limits: Limits = field(default_factory=Limits)
+    limits: ReaderLimits = field(default_factory=ReaderLimits)
     # Long work calls this often. It raises on a cancel or a lost lease.
     checkpoint: Callable[[], None] = lambda: None
     # Any inputs of the job, with their ids, by index.

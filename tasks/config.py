@@ -61,8 +61,8 @@ class Config(Limits):
         return self.broker_url.startswith("redis")
 
     @property
-    def reader_limits(self) -> data.Limits:
-        return data.Limits(
+    def reader_limits(self) -> data.ReaderLimits:
+        return data.ReaderLimits(
             max_inputs=self.max_inputs,
             max_bytes=self.max_upload_bytes,
             max_pixels=self.max_pixels,

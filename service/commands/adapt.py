@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from reaas.cli.table_flags import reads_tables
+from reaas.cli.table_flags import read_data, reads_tables
 from reaas.cli.tables import print_listing
 from reaas.errors import ReaasError
 from service.commands import transaction
@@ -36,9 +36,8 @@ def adapt(
     from models.pretrained.adaptation import run as adaptation
     from models.pretrained.adaptation.training import Adaptation
     from models.pretrained.adapter import save_adapter
-    from reaas.data import open_dataset
 
-    images, settings = open_dataset(data, split="train"), Adaptation((sigmas[0], sigmas[1]), seed)
+    images, settings = read_data(data, split="train"), Adaptation((sigmas[0], sigmas[1]), seed)
     network = _open(encoder, size=size, pooling=pooling)
     with resumable(out, "Adapting (seconds)") as run:
         adapted = adaptation.adapt(network, images, settings, minutes, run)

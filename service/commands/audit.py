@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from reaas.cli.table_flags import reads_tables
+from reaas.cli.table_flags import read_data, reads_tables
 from reaas.cli.tables import figure_rows, print_listing, print_table
 from reaas.errors import ReaasError
 from reaas.progress import Progress
@@ -52,13 +52,12 @@ def steal(
 
     from models.image.audit.stealing import StealSettings, audit_stealing, student_side
     from models.image.pretrain.images import load_images
-    from reaas.data import open_dataset
 
     target = _load(encoder, method)
     training, tested = _stacks(train, "train"), _stacks(test, "test", limit)
     if not set(training.labels) & set(tested.labels):
         raise ReaasError("no test label is among the training labels")
-    pool = open_dataset(surrogate, split="train")
+    pool = read_data(surrogate, split="train")
     if pool.modality != "image":
         raise ReaasError("the surrogate data must be images")
     images = load_images(pool.sample(queries, seed), student_side(target), str(target.device))
@@ -150,9 +149,8 @@ def _load(name: str, method: str) -> "ImageEncoder":
 
 def _stacks(source: str, split: str, limit: int | None = None) -> "Stacks":
     from reaas.certification.methods.seaas.stacks import Stacks
-    from reaas.data import open_dataset
 
-    stacks = Stacks.of(open_dataset(source, split=split).first(limit))
+    stacks = Stacks.of(read_data(source, split=split).first(limit))
     for line in stacks.failures():
         _progress.say(f"Unreadable {split} {line}")
     return stacks

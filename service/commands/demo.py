@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from reaas.cli.table_flags import reads_tables
+from reaas.cli.table_flags import read_data, reads_tables
 from reaas.errors import ReaasError
 
 _TEST_DIGITS = 500
@@ -26,7 +26,6 @@ def demo(
     if (train is None) != (test is None):
         raise ReaasError("give both --train and --test, or neither")
     from reaas.cli.certify import print_summary
-    from reaas.data import open_dataset
     from reaas.progress import Progress
     from reaas.sdk.client import Client
     from service.supervisor import embedded_service
@@ -34,7 +33,7 @@ def demo(
     if train is None:
         data, radii = _digits(), _DIGIT_RADII
     else:
-        data, radii = [open_dataset(train, split="train"), open_dataset(test, split="test")], None
+        data, radii = [read_data(train, split="train"), read_data(test, split="test")], None
     Progress(shown=True).say("Starting the service")
     with (
         tempfile.TemporaryDirectory(prefix="reaas-demo-") as home,

@@ -48,12 +48,11 @@ def pretrain(
 
     from models import recipes
     from models.files import save_encoder
-    from reaas.data import open_dataset
 
     given = {name: value for name, value in context.params.items() if value is not None}
     options = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
     recipes.settings_of(recipe, options)
-    inputs = open_dataset(data, split="train")
+    inputs = read_data(data, split="train")
     if limit:
         inputs = inputs.sample(limit, seed or 0)
     with resumable(out, "Training") as run:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import scipy.io  # noqa: F401 (its libraries are no part of what a file costs)
 
-from reaas.data import Limits, open_dataset, read_upload, to_pixels
+from reaas.data import ReaderLimits, open_dataset, read_upload, to_pixels
 from reaas.errors import ReaasError
 
 SPARE_BYTES = 200 * 2**20
@@ -20,7 +20,9 @@ CPU_SECONDS = 10
 
 def refusal(path):
     try:
-        dataset = open_dataset(path) if path.parent.name == "local" else read_upload(path, Limits())
+        dataset = (
+            open_dataset(path) if path.parent.name == "local" else read_upload(path, ReaderLimits())
+        )
         for raw in dataset:
             if not isinstance(raw, str):
                 to_pixels(raw)

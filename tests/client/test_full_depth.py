@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from reaas.data import Limits, image_shape, open_dataset, read_upload, to_pixels
+from reaas.data import ReaderLimits, image_shape, open_dataset, read_upload, to_pixels
 from reaas.data.preparing import resized
 from reaas.errors import InputError
 from tests.client.files import encoded, noise, write_folder
@@ -92,7 +92,7 @@ FILES = {
 def test_a_file_gives_every_bit_that_it_has_also_once_uploaded(tmp_path, name):
     file, expected = FILES[name]
     (tmp_path / "upload").write_bytes(file)
-    (raw,) = read_upload(tmp_path / "upload", Limits())
+    (raw,) = read_upload(tmp_path / "upload", ReaderLimits())
     np.testing.assert_allclose(to_pixels(raw), expected, rtol=0, atol=1e-15)
     assert image_shape(raw) == np.shape(expected)
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from reaas.data import Limits, open_dataset, to_pixels
+from reaas.data import ReaderLimits, open_dataset, to_pixels
 from reaas.errors import DataError, InputError
 from tests.client.files import (
     as_parquet,
@@ -127,7 +127,7 @@ def read_damaged(tmp_path, seed, edits, cut):
     (tmp_path / name).write_bytes(wrap(bytes(data[:cut])))
     source = write_folder(tmp_path, FOLDERS[seed]) if seed in FOLDERS else tmp_path / name
     try:
-        dataset = open_dataset(source, Limits(max_pixels=10_000))
+        dataset = open_dataset(source, ReaderLimits(max_pixels=10_000))
         inputs = list(dataset)
     except DataError as error:
         assert str(error)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reaas.data import Limits, image_shape, open_dataset, read_upload, to_pixels
+from reaas.data import ReaderLimits, image_shape, open_dataset, read_upload, to_pixels
 from reaas.errors import DataError, InputError
 from tests.client.files import encoded, noise, on_white
 
@@ -126,7 +126,7 @@ def test_an_image_with_unreadable_exif_is_read_as_stored(form):
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"])
 def test_an_upload_may_be_one_image(tmp_path, form):
     (tmp_path / "upload").write_bytes(file := encoded(COLOUR, form))
-    dataset = read_upload(tmp_path / "upload", Limits())
+    dataset = read_upload(tmp_path / "upload", ReaderLimits())
     assert (dataset.modality, dataset.ids, list(dataset)) == ("image", ["0"], [file])
 
 
@@ -134,7 +134,7 @@ def test_an_upload_may_be_one_image(tmp_path, form):
 def test_an_upload_of_another_kind_is_told_the_kinds(tmp_path, content):
     (tmp_path / "upload").write_bytes(content)
     with pytest.raises(DataError, match=r"not an \.npz, a zip, an image"):
-        read_upload(tmp_path / "upload", Limits(max_inputs=5))
+        read_upload(tmp_path / "upload", ReaderLimits(max_inputs=5))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import sys
 import pyarrow
 import pytest
 
-from reaas.data import Limits, open_dataset
+from reaas.data import ReaderLimits, open_dataset
 from reaas.errors import DataError, LimitError
 from tests.client.files import as_parquet, write_folder
 
@@ -46,7 +46,7 @@ def test_parquet_gives_labelled_texts(saved):
 
 def test_a_missing_or_oversized_image_fails_alone(saved):
     path = saved({"image": [b"a", None, b"a" * 11]})
-    good, missing, large = open_dataset(path, Limits(max_file_bytes=10))
+    good, missing, large = open_dataset(path, ReaderLimits(max_file_bytes=10))
     assert (good, str(missing)) == (b"a", "the row holds no image")
     assert "the limit is 10" in str(large)
 
@@ -64,7 +64,7 @@ def test_a_missing_or_oversized_image_fails_alone(saved):
 )
 def test_parquet_keeps_to_the_limits(saved, columns, cause):
     with pytest.raises(LimitError, match=cause):
-        list(open_dataset(saved(columns), Limits(max_inputs=100, max_bytes=10_000)))
+        list(open_dataset(saved(columns), ReaderLimits(max_inputs=100, max_bytes=10_000)))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from reaas.data import Limits, as_cell, open_dataset, read_upload
+from reaas.data import ReaderLimits, as_cell, open_dataset, read_upload
 from reaas.errors import DataError, InputError
 from tests.client.files import encoded, noise, pixels_of, write_folder
 
@@ -180,7 +180,7 @@ def test_a_bad_line_of_an_upload_fails_alone(tmp_path):
     bad = [{"image": "*"}, {"pixels": [[1], [1, 1]]}, {"pixels": [[255]]}, {"text": "a"}, {}]
     lines = [{"pixels": [[0, 1]]}, *bad]
     (tmp_path / "upload").write_text("\n".join(map(json.dumps, lines)))
-    good, *rest = read_upload(tmp_path / "upload", Limits())
+    good, *rest = read_upload(tmp_path / "upload", ReaderLimits())
     np.testing.assert_array_equal(good, [[[0.0], [1.0]]])
     assert [type(raw) for raw in rest if not isinstance(raw, InputError)] == []
     assert len(rest) == len(bad)

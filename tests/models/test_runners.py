@@ -12,7 +12,7 @@ from PIL import Image
 from models import ImageEncoder
 from models.runners import ChunkRequest, run_chunk
 from reaas.bounds import Flatten, Graph, Linear
-from reaas.data import Limits
+from reaas.data import ReaderLimits
 from reaas.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 4, 4, 3), dtype=np.uint8)
@@ -62,7 +62,9 @@ def test_features_are_computed_in_float64_and_rounded_once():
 
 
 def test_an_array_of_images_past_the_limit_fails_every_one():
-    assert all("limit" in it for it in run("features", PIXELS, limits=Limits(max_pixels=15)).errors)
+    assert all(
+        "limit" in it for it in run("features", PIXELS, limits=ReaderLimits(max_pixels=15)).errors
+    )
 
 
 def test_features_that_overflow_are_an_error():

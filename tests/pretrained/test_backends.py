@@ -13,7 +13,7 @@ from models.encoder import EncoderError
 from models.files import encoder_digest
 from models.registration import prepare_encoder
 from models.runners import ChunkRequest, run_chunk
-from reaas.data import Limits
+from reaas.data import ReaderLimits
 from tests.models.onnx_files import OnnxMaker, run_onnx
 from tests.pretrained.folders import (
     SIZE,
@@ -93,7 +93,7 @@ def test_a_text_model_keeps_its_own_pooling_whatever_else_is_in_the_batch(
 
 def test_a_text_says_how_much_was_read_and_a_bad_one_fails_alone(tmp_path):
     texts = ["a good film", "cats " * 8, "cat " * 21, "\ud800"]
-    request = ChunkRequest(texts, range(4), limits=Limits(max_words=20))
+    request = ChunkRequest(texts, range(4), limits=ReaderLimits(max_words=20))
     result = run_chunk("features", served(text_folder(tmp_path)), request)
     assert result.values[:2] == [{"words": 3, "cut_short": False}, {"words": 5, "cut_short": True}]
     assert result.errors[2:] == ["the text has more than 20 words", "the text is not valid Unicode"]

@@ -15,7 +15,7 @@ from api.capacity import Shares
 from db.errors import Refusal
 from db.queue import lifecycle
 from db.storage.results import ResultPart
-from reaas.data import Limits, parse_input
+from reaas.data import ReaderLimits, parse_input
 from service.servers import drop_stalled
 from tests.service.stepped import inputs, refusal, submit, upload
 from tests.support.tiny import npz_bytes, random_images
@@ -135,5 +135,5 @@ def test_an_npz_holds_neither_a_long_column_nor_its_padding_in_memory(service, a
 @pytest.mark.parametrize("odd", ["x" * 20_000, "0.5", None, {}, [0], 10**400], ids=range(6))
 def test_one_odd_value_among_pixels_is_an_error_that_takes_little_memory(odd):
     with memory_under(2):
-        error = parse_input({"pixels": [[0] * 9_000 + [odd]]}, Limits())
+        error = parse_input({"pixels": [[0] * 9_000 + [odd]]}, ReaderLimits())
     assert "must be numbers" in str(error)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from models.runners import ChunkRequest, run_chunk
 from models.text.lstm_bounds import Interval, tanh_band
 from models.text.pooled import PooledEncoder
-from reaas.data import Limits
+from reaas.data import ReaderLimits
 from reaas.errors import InputError
 from reaas.words.lexicon import Lexicon
 from tests.text.encoders import furthest_moves, random_encoder
@@ -142,7 +142,7 @@ def test_a_bad_input_fails_alone(architecture, kind, monkeypatch):
     monkeypatch.setattr("models.text.runners.WORDS_PER_BLOCK", 1)
     encoder = random_encoder(architecture)
     inputs = ["good film", b"image", InputError("known bad"), "a,b,c,d", "bad"]
-    request = ChunkRequest(inputs, range(5), arguments=[1e9] * 5, limits=Limits(max_words=3))
+    request = ChunkRequest(inputs, range(5), arguments=[1e9] * 5, limits=ReaderLimits(max_words=3))
     result = run_chunk(kind, encoder, request)
     assert result.errors == [
         None,

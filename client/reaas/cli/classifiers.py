@@ -14,7 +14,7 @@ from typer import Argument, Option, Typer
 
 from reaas.certification.options import parse_radius
 from reaas.cli.common import AsJson, Overwrite, connect
-from reaas.cli.table_flags import reads_tables
+from reaas.cli.table_flags import read_data, reads_tables
 from reaas.cli.tables import print_listing, print_table
 from reaas.errors import ReaasError, refuse_to_replace
 from reaas.progress import printable
@@ -125,11 +125,10 @@ def check(
     ] = None,
 ) -> None:
     """Check, offline, that every row is what the provider signed."""
-    from reaas.data import open_dataset
     from reaas.sdk.checking import check_folder, read_keys
 
     trusted = read_keys(keys, folder)
-    found = check_folder(folder, trusted, None if inputs is None else open_dataset(inputs))
+    found = check_folder(folder, trusted, None if inputs is None else read_data(inputs))
     if found.faults:
         for fault in found.faults[:_FAULTS_SHOWN]:
             print(printable(fault), file=sys.stderr)

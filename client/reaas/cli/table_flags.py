@@ -3,9 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+from reaas.progress import Progress
+
+if TYPE_CHECKING:
+    from reaas.data import Dataset
 
 Command = Callable[..., None]
 TABLE_FLAGS = {
@@ -40,6 +45,13 @@ def reads_tables(*sources: str) -> Callable[[Command], Command]:
         return with_flags
 
     return decorate
+
+
+def read_data(source: Any, split: str | None = None) -> "Dataset":
+    """Open a command's data, and say what was read."""
+    from reaas.data import open_dataset
+
+    return open_dataset(source, split=split, progress=Progress(shown=True))
 
 
 def _parameter(flag: str) -> inspect.Parameter:

@@ -1,7 +1,7 @@
 """One set of readers for the client, for pre-training and for the service's uploads."""
 
 from reaas.data.columns import TableChoices
-from reaas.data.dataset import Batch, Dataset, Limits, RawInput
+from reaas.data.dataset import Batch, Dataset, RawInput, ReaderLimits
 from reaas.data.formats.csv_files import as_cell
 from reaas.data.images import image_shape, to_pixels
 from reaas.data.inputs import parse_input
@@ -11,8 +11,8 @@ __all__ = [
     "Batch",
     "ChosenPath",
     "Dataset",
-    "Limits",
     "RawInput",
+    "ReaderLimits",
     "Source",
     "TableChoices",
     "as_cell",

@@ -29,7 +29,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Limits:
+class ReaderLimits:
     """What a reader refuses. The defaults are those of an upload."""
 
     max_inputs: int = 100_000
@@ -49,7 +49,7 @@ class Limits:
 
 
 # One's own data may be far larger than one upload.
-LOCAL_LIMITS = Limits(max_inputs=5_000_000, max_bytes=2**40)
+LOCAL_LIMITS = ReaderLimits(max_inputs=5_000_000, max_bytes=2**40)
 
 
 class AmbiguousLabels(DataError):

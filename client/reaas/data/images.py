@@ -12,7 +12,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from reaas.data.dataset import Dataset, Limits, RawInput, counted
+from reaas.data.dataset import Dataset, RawInput, ReaderLimits, counted
 from reaas.data.full_depth import full_depth, stored_mode
 from reaas.errors import InputError, machine_fault
 
@@ -36,7 +36,7 @@ class OffScaleError(InputError):
     """Floats outside [0, 1]: in most of a data set, the sign of another scale."""
 
 
-def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
+def to_pixels(raw: RawInput, max_pixels: int = ReaderLimits.max_pixels) -> np.ndarray:
     """Return height x width x (1 or 3) values: uint8, or floats in [0, 1]."""
     if isinstance(raw, bytes):
         with _opened(raw, max_pixels) as image:
@@ -45,7 +45,7 @@ def to_pixels(raw: RawInput, max_pixels: int = Limits.max_pixels) -> np.ndarray:
     return checked_values(pixels)
 
 
-def image_shape(raw: RawInput, max_pixels: int = Limits.max_pixels) -> tuple[int, int, int]:
+def image_shape(raw: RawInput, max_pixels: int = ReaderLimits.max_pixels) -> tuple[int, int, int]:
     """Return (height, width, channels) from the header alone, before any EXIF rotation."""
     if isinstance(raw, bytes):
         with _opened(raw, max_pixels) as image:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from reaas.data.dataset import Limits, RawInput
+from reaas.data.dataset import RawInput, ReaderLimits
 from reaas.data.images import to_pixels
 from reaas.errors import InputError
 
@@ -33,7 +33,7 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.removeprefix("./"))
 
 
-def read_image_file(path: Path, limits: Limits) -> RawInput:
+def read_image_file(path: Path, limits: ReaderLimits) -> RawInput:
     try:
         if not path.is_file():
             return InputError("there is no such file")
@@ -42,13 +42,13 @@ def read_image_file(path: Path, limits: Limits) -> RawInput:
         return InputError(f"the file cannot be read: {error.strerror}")
 
 
-def oversized(size: int, limits: Limits) -> InputError | None:
+def oversized(size: int, limits: ReaderLimits) -> InputError | None:
     if size > limits.max_file_bytes:
         return InputError(f"the file has {size:,} bytes; the limit is {limits.max_file_bytes:,}")
     return None
 
 
-def parse_input(record: Mapping[str, Any], limits: Limits) -> RawInput:
+def parse_input(record: Mapping[str, Any], limits: ReaderLimits) -> RawInput:
     """Turn `{"image": base64}`, `{"pixels": [...]}` or `{"text": ...}` into an input."""
     given = [field for field in FIELDS if record.get(field) is not None]
     if len(given) != 1:
@@ -67,7 +67,7 @@ def parse_input(record: Mapping[str, Any], limits: Limits) -> RawInput:
         return InputError("'image' is not base64")
 
 
-def checked_text(text: str, limits: Limits) -> RawInput:
+def checked_text(text: str, limits: ReaderLimits) -> RawInput:
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -77,7 +77,7 @@ def checked_text(text: str, limits: Limits) -> RawInput:
     return text
 
 
-def _parse_pixels(value: object, limits: Limits) -> RawInput:
+def _parse_pixels(value: object, limits: ReaderLimits) -> RawInput:
     problem = InputError("'pixels' must be numbers, as height x width x channels")
     try:
         # As objects, since numpy would pad every number to the length of a string among them.

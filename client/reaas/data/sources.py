@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data.columns import NO_CHOICES, TableChoices
-from reaas.data.dataset import LOCAL_LIMITS, Dataset, Limits, checked_ids, one_by_one, quoted
+from reaas.data.dataset import LOCAL_LIMITS, Dataset, ReaderLimits, checked_ids, one_by_one, quoted
 from reaas.data.formats.arrays import from_memory
 from reaas.data.formats.csv_files import csv_table
 from reaas.data.formats.folders import read_folder
@@ -42,7 +42,7 @@ class ChosenPath(str):
 
 def open_dataset(
     source: Source,
-    limits: Limits = LOCAL_LIMITS,
+    limits: ReaderLimits = LOCAL_LIMITS,
     *,
     split: str | None = None,
     progress: Progress | None = None,
@@ -96,7 +96,7 @@ def _name_of(path: Path) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def read_upload(path: Path, limits: Limits) -> Dataset:
+def read_upload(path: Path, limits: ReaderLimits) -> Dataset:
     """Open an .npz, a zip of images, one image or JSON Lines, told apart by content."""
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
@@ -111,7 +111,7 @@ def read_upload(path: Path, limits: Limits) -> Dataset:
     return dataset
 
 
-def _read_uploaded_lines(path: Path, limits: Limits) -> Dataset:
+def _read_uploaded_lines(path: Path, limits: ReaderLimits) -> Dataset:
     try:
         return read_json_lines(path, limits)
     except DataError as error:
@@ -122,7 +122,7 @@ def _read_uploaded_lines(path: Path, limits: Limits) -> Dataset:
 
 
 def _read_path(
-    path: Path, split: str | None, limits: Limits, choices: TableChoices, found: Counter
+    path: Path, split: str | None, limits: ReaderLimits, choices: TableChoices, found: Counter
 ) -> Dataset:
     path.stat()  # names a missing path as such, whatever its suffix
     inner = folder_of_split(path, split) if split and path.is_dir() else path
@@ -156,14 +156,14 @@ def _has_parts(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in (".zip", *_WORKBOOKS)
 
 
-def _with_image_notes(dataset: Dataset, limits: Limits) -> Dataset:
+def _with_image_notes(dataset: Dataset, limits: ReaderLimits) -> Dataset:
     if not any(isinstance(raw, bytes) for raw in dataset.first(2)):
         return dataset
     sample = dataset.sample(_NOTES_SAMPLE)
     return dataset.noting(*image_notes(sample, limits.max_pixels))
 
 
-def _one_image(path: Path, name: str, limits: Limits) -> Dataset:
+def _one_image(path: Path, name: str, limits: ReaderLimits) -> Dataset:
     read = one_by_one(lambda _: read_image_file(path, limits))
     return Dataset(checked_ids([name]), None, "image", read)
 

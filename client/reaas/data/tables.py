@@ -12,10 +12,10 @@ from reaas.data.columns import Columns, NoInputColumn
 from reaas.data.dataset import (
     AmbiguousLabels,
     Dataset,
-    Limits,
     Modality,
     RawInput,
     Reader,
+    ReaderLimits,
     checked_ids,
     counted,
     listed,
@@ -104,7 +104,7 @@ class Table:
         return f"Columns read: {read}." + (f" Passed over: {quoted(unread)}." if unread else "")
 
 
-def from_table(file: Path, table: Table, limits: Limits) -> Dataset:
+def from_table(file: Path, table: Table, limits: ReaderLimits) -> Dataset:
     table = settled(file, table)
     rows = table.rows
     if _holds_texts(file, rows):
@@ -170,7 +170,7 @@ def _names_images(file: Path, cells: Iterable[str]) -> bool:
     return 2 * max(suffixed, found) > len(names)
 
 
-def _text(row: Row, limits: Limits) -> RawInput:
+def _text(row: Row, limits: ReaderLimits) -> RawInput:
     return checked_text(row["text"], limits) if "text" in row else InputError("it has no text")
 
 

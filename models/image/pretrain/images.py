@@ -16,7 +16,7 @@ from torch import Tensor
 
 from models.training import Trainer
 from reaas.bounds import Graph
-from reaas.data import Dataset, Limits, to_pixels
+from reaas.data import Dataset, ReaderLimits, to_pixels
 from reaas.errors import DataError, InputError
 
 MEAN = 0.5  # every recipe's network sees pixels less this
@@ -67,7 +67,7 @@ def load_images(data: Dataset, size: int, device: str = "cpu") -> Images:
         else:
             for position, raw in enumerate(batch, start):
                 try:
-                    blocks.append(_resized(to_pixels(raw, Limits.max_pixels)[None], size))
+                    blocks.append(_resized(to_pixels(raw, ReaderLimits.max_pixels)[None], size))
                     kept.append(position)
                 except InputError as error:
                     warnings.warn(f"left out {data.ids[position]}: {error}", stacklevel=2)

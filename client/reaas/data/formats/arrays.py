@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from reaas.data.dataset import Batch, Dataset, Limits, RawInput, checked_ids, one_by_one
+from reaas.data.dataset import Batch, Dataset, RawInput, ReaderLimits, checked_ids, one_by_one
 from reaas.data.images import check_size, checked_values, to_pixels, upright_pixels
 from reaas.data.inputs import checked_text, names_an_image, read_image_file
 from reaas.data.labels import checked_labels
 from reaas.errors import DataError, InputError, LimitError
 
 
-def from_memory(source: Any, limits: Limits) -> Dataset:
+def from_memory(source: Any, limits: ReaderLimits) -> Dataset:
     """Take inputs, `(inputs, labels)`, or a mapping of `images` or `texts`, `labels` and `ids`."""
     inputs, labels, ids = source, None, None
     if isinstance(source, Mapping):
@@ -57,7 +57,7 @@ def _from_tensor(value: Any) -> Any:
     return (tensor.float() if is_narrow else tensor).numpy()
 
 
-def _image(item: Any, limits: Limits) -> RawInput:
+def _image(item: Any, limits: ReaderLimits) -> RawInput:
     if isinstance(item, bytes):
         return item
     if isinstance(item, str | os.PathLike):
@@ -103,7 +103,7 @@ def checked_images(images: np.ndarray) -> np.ndarray:
     return 255 - ((ink + 127) // 255).astype(np.uint8)
 
 
-def check_layout(shape: tuple[int, ...], dtype: np.dtype, limits: Limits) -> None:
+def check_layout(shape: tuple[int, ...], dtype: np.dtype, limits: ReaderLimits) -> None:
     """Refuse an array of images from its description, before any of it is read."""
     if dtype.kind not in "biuf":
         raise DataError(f"images must be numbers, not {dtype}")
@@ -143,7 +143,7 @@ def values_or_error(image: np.ndarray) -> RawInput:
 
 
 def from_array(
-    images: np.ndarray, labels: np.ndarray | None, ids: np.ndarray | None, limits: Limits
+    images: np.ndarray, labels: np.ndarray | None, ids: np.ndarray | None, limits: ReaderLimits
 ) -> Dataset:
     check_layout(images.shape, images.dtype, limits)
 

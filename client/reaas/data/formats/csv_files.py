@@ -13,7 +13,7 @@ from reaas.data.columns import (
     find_columns,
     header_likeness,
 )
-from reaas.data.dataset import Limits, label_text, quoted
+from reaas.data.dataset import ReaderLimits, label_text, quoted
 from reaas.data.formats.text_files import text_lines
 from reaas.data.tables import Row, Table
 from reaas.errors import DataError
@@ -37,7 +37,7 @@ def from_cell(cell: str) -> str:
     return cell[1:] if as_cell(cell[1:]) == cell else cell
 
 
-def csv_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
+def csv_table(path: Path, limits: ReaderLimits, choices: TableChoices) -> Table:
     limits.check_bytes(path.stat().st_size)
     csv.field_size_limit(max(csv.field_size_limit(), limits.max_line_bytes))
 
@@ -79,7 +79,10 @@ def csv_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
 
 
 def table_of_cells(
-    header: list[str], lines: Iterable[tuple[str, list[str]]], limits: Limits, choices: TableChoices
+    header: list[str],
+    lines: Iterable[tuple[str, list[str]]],
+    limits: ReaderLimits,
+    choices: TableChoices,
 ) -> Table:
     """From the place and the cells of each row under a header."""
     columns = find_columns(header, choices)

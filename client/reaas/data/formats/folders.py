@@ -15,9 +15,9 @@ from reaas.data.columns import NoInputColumn, TableChoices
 from reaas.data.dataset import (
     AmbiguousLabels,
     Dataset,
-    Limits,
     Modality,
     RawInput,
+    ReaderLimits,
     checked_ids,
     counted,
     listed,
@@ -51,7 +51,7 @@ _NEVER_IMAGES = {
 
 
 def read_folder(
-    folder: Path, limits: Limits, choices: TableChoices, split: str | None, found: Counter
+    folder: Path, limits: ReaderLimits, choices: TableChoices, split: str | None, found: Counter
 ) -> Dataset:
     """`found` is told how many files there are so far."""
 
@@ -62,7 +62,7 @@ def read_folder(
 
 
 def from_listing(
-    files: list[File], load: Load, limits: Limits, choices: TableChoices, split: str | None
+    files: list[File], load: Load, limits: ReaderLimits, choices: TableChoices, split: str | None
 ) -> Dataset:
     inputs, modality = input_files(files, _images_without_suffix(files, load))
     taken = {name for name, _ in inputs}
@@ -117,7 +117,7 @@ def _suffix(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
-def _walk(folder: Path, limits: Limits, found: Counter) -> Iterator[File]:
+def _walk(folder: Path, limits: ReaderLimits, found: Counter) -> Iterator[File]:
     def refuse(error: OSError) -> None:
         raise error
 
@@ -138,7 +138,7 @@ def _walk(folder: Path, limits: Limits, found: Counter) -> Iterator[File]:
             yield tidy_name(spelled), here / name
 
 
-def _tables(files: list[File], load: Load, limits: Limits, choices: TableChoices) -> Tables:
+def _tables(files: list[File], load: Load, limits: ReaderLimits, choices: TableChoices) -> Tables:
     """The name, the rows and the labels of each table that has labels."""
     for name, handle in files:
         if not (match := _TABLE_NAME.search(name)):

@@ -12,9 +12,9 @@ import webencodings
 from reaas.data.columns import TableChoices, find_columns, matching_columns
 from reaas.data.dataset import (
     Dataset,
-    Limits,
     Modality,
     RawInput,
+    ReaderLimits,
     checked_ids,
     streamed,
 )
@@ -42,7 +42,7 @@ class _Records:
         return zip(self.places, self.fetch(range(len(self.places))), strict=True)
 
 
-def read_json_lines(path: Path, limits: Limits) -> Dataset:
+def read_json_lines(path: Path, limits: ReaderLimits) -> Dataset:
     """An upload: it holds its inputs, under the API's own keys, and its labels are not read."""
     records = _json_lines(path, limits, None)
     ids: list[str | None] = []
@@ -65,7 +65,7 @@ def read_json_lines(path: Path, limits: Limits) -> Dataset:
     return Dataset(checked_ids(ids), None, modality or "text", read)
 
 
-def read_json(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
+def read_json(path: Path, limits: ReaderLimits, choices: TableChoices) -> Dataset:
     """One's own file: a table, unless it holds the images themselves."""
     records = _own_records(path, limits, choices)
     first = next((record for _, record in records), {})
@@ -81,7 +81,7 @@ def read_json(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
     return _table(records, replace(choices, path_column=key), unread="path").dataset("image", read)
 
 
-def json_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
+def json_table(path: Path, limits: ReaderLimits, choices: TableChoices) -> Table:
     """Without the texts, which beside images are captions of any shape."""
     return _table(_own_records(path, limits, choices), choices, unread="text")
 
@@ -119,11 +119,11 @@ def _table(records: _Records, choices: TableChoices, unread: str | None = None) 
     return Table(columns, [row(place, record) for place, record in records], records.places)
 
 
-def _own_records(path: Path, limits: Limits, choices: TableChoices) -> _Records:
+def _own_records(path: Path, limits: ReaderLimits, choices: TableChoices) -> _Records:
     return (_json_array if opening(path) == "[" else _json_lines)(path, limits, choices.encoding)
 
 
-def _json_array(path: Path, limits: Limits, encoding: str | None) -> _Records:
+def _json_array(path: Path, limits: ReaderLimits, encoding: str | None) -> _Records:
     limits.check_bytes(size := path.stat().st_size)
     if size > limits.max_file_bytes:
         raise LimitError(f"a JSON array may have {limits.max_file_bytes:,} bytes; use JSON Lines")
@@ -133,7 +133,7 @@ def _json_array(path: Path, limits: Limits, encoding: str | None) -> _Records:
     return _Records(places, lambda positions: (_as_record(items[i], places[i]) for i in positions))
 
 
-def _json_lines(path: Path, limits: Limits, encoding: str | None) -> _Records:
+def _json_lines(path: Path, limits: ReaderLimits, encoding: str | None) -> _Records:
     limits.check_bytes(path.stat().st_size)
     places: list[str] = []
     for place, line in _lines(path, limits, encoding):
@@ -151,7 +151,7 @@ def _json_lines(path: Path, limits: Limits, encoding: str | None) -> _Records:
     return _Records(places, fetch)
 
 
-def _lines(path: Path, limits: Limits, encoding: str | None) -> Iterator[tuple[str, str]]:
+def _lines(path: Path, limits: ReaderLimits, encoding: str | None) -> Iterator[tuple[str, str]]:
     """Yield the place and the text of every line that is not blank."""
     blank = 0
     for number, line in enumerate(text_lines(path, encoding, limits.max_line_bytes), start=1):

@@ -11,7 +11,7 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 
-from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, Limits, quoted
+from reaas.data.dataset import MAX_ID_LENGTH, MIB, Batch, Dataset, ReaderLimits, quoted
 from reaas.data.formats.arrays import (
     array_batches,
     check_column,
@@ -39,7 +39,7 @@ class _StoredArray:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def read_npz(archive: ZipFile, reopen: Reopen, limits: Limits) -> Dataset:
+def read_npz(archive: ZipFile, reopen: Reopen, limits: ReaderLimits) -> Dataset:
     if len(archive.filelist) > _MAX_ARRAYS:
         raise LimitError(f"the .npz has more than {_MAX_ARRAYS:,} arrays; stack them as 'images'")
     entries = {entry.filename.removesuffix(".npy").lower(): entry for entry in archive.filelist}
@@ -90,7 +90,7 @@ def _describe(archive: ZipFile, entry: ZipInfo) -> _StoredArray:
 
 
 def _load_column(
-    archive: ZipFile, name: str, entry: ZipInfo, count: int, limits: Limits
+    archive: ZipFile, name: str, entry: ZipInfo, count: int, limits: ReaderLimits
 ) -> np.ndarray:
     column = _describe(archive, entry)
     check_column(name, column.shape, count)
@@ -99,7 +99,7 @@ def _load_column(
     return _load(archive, column, limits)
 
 
-def _load(archive: ZipFile, array: _StoredArray, limits: Limits) -> np.ndarray:
+def _load(archive: ZipFile, array: _StoredArray, limits: ReaderLimits) -> np.ndarray:
     if array.entry.file_size > limits.max_file_bytes:
         advice = "; save it with numpy.ascontiguousarray" if array.fortran_order else ""
         raise LimitError(f"{array.entry.filename} passes {limits.max_file_bytes:,} bytes{advice}")

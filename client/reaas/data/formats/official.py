@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from reaas.data.columns import TableChoices
-from reaas.data.dataset import MIB, Dataset, Limits
+from reaas.data.dataset import MIB, Dataset, ReaderLimits
 from reaas.data.formats.arrays import from_array
 from reaas.data.formats.csv_files import csv_table
 from reaas.data.tables import from_table
@@ -146,7 +146,7 @@ _LAYOUTS: list[tuple[str, str, Callable[[list[Path]], Arrays]]] = [
 SPLITS = {split for split, _, _ in _LAYOUTS}
 
 
-def read_official(path: Path, split: str | None, limits: Limits) -> Dataset | None:
+def read_official(path: Path, split: str | None, limits: ReaderLimits) -> Dataset | None:
     """Read a data set's folder, or one of its files. Return None for anything else."""
     if (annotations := path / "val_annotations.txt").is_file():  # Tiny-ImageNet's
         table = csv_table(annotations, limits, TableChoices(path_column="1", label_column="2"))

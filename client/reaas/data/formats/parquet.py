@@ -10,8 +10,8 @@ from reaas.data.dataset import (
     MAX_ID_LENGTH,
     MIB,
     Dataset,
-    Limits,
     RawInput,
+    ReaderLimits,
     size_of,
     streamed,
 )
@@ -22,7 +22,7 @@ from reaas.errors import DataError, InputError, LimitError
 _BATCH_BYTES, _BATCH_ROWS = 32 * MIB, 1024
 
 
-def read_parquet(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
+def read_parquet(path: Path, limits: ReaderLimits, choices: TableChoices) -> Dataset:
     """Images are streamed. Texts, labels and ids are held in memory."""
     table = parquet_table(path, limits, choices)
     with _opened(path) as file:
@@ -41,7 +41,7 @@ def read_parquet(path: Path, limits: Limits, choices: TableChoices) -> Dataset:
     return table.dataset("image", streamed(images))
 
 
-def parquet_table(path: Path, limits: Limits, choices: TableChoices) -> Table:
+def parquet_table(path: Path, limits: ReaderLimits, choices: TableChoices) -> Table:
     """Every row, without the images that the file holds."""
     with _opened(path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
@@ -132,7 +132,7 @@ def _as_text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _image(cell: Any, folder: Path, limits: Limits) -> RawInput:
+def _image(cell: Any, folder: Path, limits: ReaderLimits) -> RawInput:
     parts = cell if isinstance(cell, dict) else {"bytes": cell}
     if isinstance(content := parts.get("bytes"), bytes):
         return oversized(len(content), limits) or content

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import webencodings
 
-from reaas.data.dataset import Limits, RawInput
+from reaas.data.dataset import RawInput, ReaderLimits
 from reaas.data.inputs import checked_text
 from reaas.errors import DataError, InputError, LimitError
 
@@ -29,7 +29,7 @@ def text_lines(path: Path, encoding: str | None, max_line_bytes: int) -> Iterato
             raise DataError(f"line {number} is {_not_in(found)}") from None
 
 
-def file_text(content: RawInput, encoding: str | None, limits: Limits) -> RawInput:
+def file_text(content: RawInput, encoding: str | None, limits: ReaderLimits) -> RawInput:
     """A whole file as one input."""
     if not isinstance(content, bytes):
         return content

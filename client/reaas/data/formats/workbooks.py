@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data.columns import NoInputColumn, TableChoices
-from reaas.data.dataset import Dataset, Limits, quoted
+from reaas.data.dataset import Dataset, ReaderLimits, quoted
 from reaas.data.formats.csv_files import TITLE_LINES, find_header, table_of_cells
 from reaas.data.formats.layouts import split_among
 from reaas.data.formats.zips import opened_zip
@@ -17,7 +17,9 @@ from reaas.errors import DataError
 _EXCEL_ROWS = 2**20
 
 
-def read_workbook(path: Path, limits: Limits, choices: TableChoices, split: str | None) -> Dataset:
+def read_workbook(
+    path: Path, limits: ReaderLimits, choices: TableChoices, split: str | None
+) -> Dataset:
     import openpyxl
 
     with (
@@ -64,7 +66,7 @@ def _header(sheet: Any, choices: TableChoices) -> tuple[int, list[str]]:
     return number, header
 
 
-def _table(sheet: Any, limits: Limits, choices: TableChoices) -> Table:
+def _table(sheet: Any, limits: ReaderLimits, choices: TableChoices) -> Table:
     header_row, header = _header(sheet, choices)
     rows = ((f"row {number}", cells) for number, cells in _rows(sheet) if number > header_row)
     return table_of_cells(header, rows, limits, choices)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from reaas.data.columns import TableChoices
-from reaas.data.dataset import MIB, Dataset, Limits, RawInput, checked_ids, streamed
+from reaas.data.dataset import MIB, Dataset, RawInput, ReaderLimits, checked_ids, streamed
 from reaas.data.formats.folders import File, from_listing, input_files
 from reaas.data.formats.layouts import is_hidden, part_note, part_of
 from reaas.data.formats.npz import read_npz
@@ -30,7 +30,7 @@ _DEFLATE_MAX_RATIO = 1032
 class _ListingFile(io.BufferedReader):
     """`zipfile` reads a directory at once, and then takes 600 bytes of memory for each entry."""
 
-    limits: Limits | None = None  # only while the directory is read
+    limits: ReaderLimits | None = None  # only while the directory is read
 
     def read(self, size: int | None = -1) -> bytes:
         if self.limits is None:
@@ -42,7 +42,7 @@ class _ListingFile(io.BufferedReader):
         return content
 
 
-def read_zip(path: Path, limits: Limits, choices: TableChoices, split: str | None) -> Dataset:
+def read_zip(path: Path, limits: ReaderLimits, choices: TableChoices, split: str | None) -> Dataset:
     with opened_zip(path, limits) as archive:
         if _is_npz(archive):
             return read_npz(archive, partial(opened_zip, path, limits), limits)
@@ -58,7 +58,7 @@ def read_zip(path: Path, limits: Limits, choices: TableChoices, split: str | Non
     return dataset.noting(part_note(part.removesuffix("/"), split)) if part else dataset
 
 
-def read_uploaded_zip(path: Path, limits: Limits) -> Dataset:
+def read_uploaded_zip(path: Path, limits: ReaderLimits) -> Dataset:
     with opened_zip(path, limits) as archive:
         if _is_npz(archive):
             return read_npz(archive, partial(opened_zip, path, limits), limits)
@@ -70,7 +70,7 @@ def read_uploaded_zip(path: Path, limits: Limits) -> Dataset:
 
 
 @contextmanager
-def opened_zip(path: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
+def opened_zip(path: Path, limits: ReaderLimits) -> Iterator[zipfile.ZipFile]:
     with _ListingFile(io.FileIO(path)) as file:
         try:
             file.limits = limits
@@ -84,7 +84,7 @@ def opened_zip(path: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
             raise DataError(f"the archive is damaged: {str(error) or 'it ends early'}") from None
 
 
-def _check_entries(entries: list[zipfile.ZipInfo], size: int, limits: Limits) -> None:
+def _check_entries(entries: list[zipfile.ZipInfo], size: int, limits: ReaderLimits) -> None:
     for entry in entries:
         name = entry.filename
         if (".." in name or ":" in name or name.startswith(("/", "\\"))) and _climbs_out(name):
@@ -122,7 +122,7 @@ def _given_id(entry: zipfile.ZipInfo) -> str | None:
     return entry.comment.removeprefix(ID_COMMENT).decode(errors="replace")
 
 
-def _contents(path: Path, limits: Limits, indices: Iterable[int]) -> Iterator[RawInput]:
+def _contents(path: Path, limits: ReaderLimits, indices: Iterable[int]) -> Iterator[RawInput]:
     with opened_zip(path, limits) as archive:
         for entry in (archive.filelist[index] for index in indices):
             try:
