@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from reaas.cli.table_flags import TABLE_FLAGS, reads_tables
+from reaas.cli.table_flags import TABLE_FLAGS, read_data, reads_tables
 from service.commands.training import check_out, resumable
 
 RECIPES_HELP = "lipschitz, moco, supervised, rocl, adversarial or pca; for text, pooled or lstm."
