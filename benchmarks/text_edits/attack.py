@@ -8,9 +8,9 @@ import reaas
 from benchmarks.client_runs import print_row
 from benchmarks.datasets import data_file
 from benchmarks.text_edits.runs import ENCODER, OUT
-from reaas.certification.head import read_head
+from reaas.certification.head import FEATURE_VARIATION, read_head
 from reaas.certification.methods.edits.bank import WordBank
-from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes, VotingHead
+from reaas.certification.methods.edits.votes import Votes, VotingHead
 from reaas.certification.purchases import Purchases
 from reaas.data import open_dataset
 from reaas.schemas.classifiers import HEAD_FILE

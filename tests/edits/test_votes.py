@@ -8,9 +8,10 @@ import torch
 from scipy.special import expit
 
 from reaas.bounds import Graph, Linear, ReLU
+from reaas.certification.head import FEATURE_VARIATION
 from reaas.certification.methods.edits.bank import TOO_LONG, UNANSWERED
 from reaas.certification.methods.edits.corpus import Corpus, cautions
-from reaas.certification.methods.edits.votes import FEATURE_VARIATION, Votes, VotingHead
+from reaas.certification.methods.edits.votes import Votes, VotingHead
 
 
 def exact_votes(logits, unanswered=()):

@@ -118,9 +118,11 @@ def _without_shortfall(candidates: list[Method], options: CertifyOptions) -> lis
     return [method for method in candidates if method.threat.shortfall is None] or candidates
 
 
-def _preference(candidate: Method) -> int:
+def _preference(candidate: Method) -> tuple[int, bool]:
+    """A method that prefers some pretrained encoders takes any other before a small one."""
     names = [*candidate.preferred_encoders, candidate.encoder.name]
-    return names.index(candidate.encoder.name)
+    is_small = bool(candidate.preferred_encoders and candidate.encoder.methods)
+    return names.index(candidate.encoder.name), is_small
 
 
 def trial_split(count: int, options: CertifyOptions) -> Split:

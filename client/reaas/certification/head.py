@@ -20,6 +20,10 @@ from reaas.certification.head_format import FORMAT_VERSION, HEADER_KEY, PLAIN_PR
 from reaas.certification.plain import PlainHead
 from reaas.errors import ReaasError
 
+# How far an input's features may move with its batch, as a share of their length. Float32 rounding
+# moves them by less: `python -m benchmarks.text_edits variation`.
+FEATURE_VARIATION = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Head:

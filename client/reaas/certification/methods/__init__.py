@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # Those that `reaas certify` offers. An encoder's default is the first that suits it.
 # Without --radius, `--encoder auto` tries the very first alone, so that no other adds to its bill.
-PACKAGES = ("bounds", "noise", "edits", "masks")
+PACKAGES = ("bounds", "noise", "edits", "masks", "partitions")
 
 
 def declared_options() -> list[type[MethodOptions]]:

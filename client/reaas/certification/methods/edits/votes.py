@@ -9,15 +9,12 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from reaas.certification.head import Head
+from reaas.certification.head import FEATURE_VARIATION, Head
 from reaas.certification.methods.edits.bank import UNANSWERED
 from reaas.certification.methods.edits.corpus import Corpus, word_means
 from reaas.errors import ReaasError
 from reaas.words.voters import HEAD_TOKENISERS, find_voters
 
-# How far a word's features may move with its batch, as a share of their length. Float32 rounding
-# moves them by less: `python -m benchmarks.text_edits variation`.
-FEATURE_VARIATION = 1e-5
 _ROUNDING = 1e-9  # of one score, and of its part in a float64 sum
 _BLOCK = 4096
 _WORDS_SHOWN = 90
