@@ -43,21 +43,24 @@ _DINOV2 = (
     "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
 )
 _DINOV2_TERMS = "Apache 2.0 (DINOv2-small, by Meta)"
+_ADAPTED_TERMS = f"{_DINOV2_TERMS}; its adapter was trained on Caltech-101"
+_ADAPTER = Path(bundled.__file__).with_name("photo-small.adapter.safetensors")
 
 # Each has a card in `models/bundled`. New weights always get a new name.
 READY_MADE = {
     "photo-small": ReadyMade(
         "Photographs, certified by noise",
         *_DINOV2,
-        f"{_DINOV2_TERMS}; its adapter was trained on Caltech-101",
+        _ADAPTED_TERMS,
         {"pooling": "cls+mean"},
-        adapter=Path(bundled.__file__).with_name("photo-small.adapter.safetensors"),
+        adapter=_ADAPTER,
     ),
     "photo-layers": ReadyMade(
-        "Photographs and signs, certified against stickers",
+        "Photographs and signs, certified against stickers or by noise",
         *_DINOV2,
-        _DINOV2_TERMS,
+        _ADAPTED_TERMS,
         {"size": 112, "pooling": "cls+mean+max", "layers": [6, 9, 12]},
+        adapter=_ADAPTER,
     ),
     "photo-224": ReadyMade(
         "Photographs, certified against poisoned training data",

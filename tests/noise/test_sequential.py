@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import beta, norm
 
 from reaas.certification.methods.noise.ballot import FIRST_ROUND, Ballot
+from reaas.certification.methods.noise.plan import Aim
 from reaas.certification.methods.noise.sequential import SequentialTest, Tally, elected
 
 
@@ -106,3 +107,11 @@ def test_all_ways_of_asking_about_one_sequence_share_one_proof():
                 assert ballot.winner == whole.candidate
                 same_draws = elected(votes[: ballot.draws], 3, 0.2)
                 assert 0 < ballot.proven_radius() == same_draws.radius(0.7) <= whole.radius(0.7)
+
+
+def test_large_photographs_try_less_noise_than_an_adapter_was_trained_on():
+    def levels(scale):
+        return Aim(0.5, scale, 0.001, 300).levels((0.2, 0.8))
+
+    assert levels(2) == [0.22, 0.28, 0.37]
+    assert levels(20) == [0.028, 0.037, 0.2]

@@ -55,8 +55,11 @@ class Aim:
             least, most = adapted_for or _USUAL_RANGE
             wanted = [least, math.sqrt(least * most), most]
         else:
-            least, most = adapted_for or (_LEAST_SIGMA, MAX_SIGMA)
+            trained_from, most = adapted_for or (0, MAX_SIGMA)
             wanted = [self.radius / self.scale / lead for lead in _DEVIATIONS]
+            if wanted[0] < trained_from:  # large photographs: the pilot shows if less noise helps
+                wanted[-1] = trained_from
+            least = _LEAST_SIGMA
         levels = sorted({float(f"{min(max(sigma, least), most):.2g}") for sigma in wanted})
         return [sigma for sigma in levels if self.is_provable(sigma)] or levels[-1:]
 
