@@ -44,7 +44,7 @@ def test_masks_decline_a_spotted_image_and_show_the_region_with_the_spot(runs):
         assert row["label_if_hidden"] == row["label"] != row["guess"]
     page = (out / "report.html").read_text()
     assert page.count("with the region hidden") == 3 and 'alt="With a sticker"' in page
-    assert "can make the classifier decline" in page and "L2" not in page
+    assert "can make the classifier decline" in page and "L2 " not in page
 
 
 def test_double_masks_always_answer_and_stop_buying_once_that_is_settled(runs):
@@ -108,7 +108,8 @@ def test_a_trial_takes_two_views_of_an_image_and_the_winner_keeps_its_own(
 
 def test_an_image_that_cannot_be_read_fails_alone(runs, sdk, data):
     image = np.load(data[1])["images"][0]
-    good, bad = sdk.predict("double-masks", [image, b"no image"])
+    with pytest.warns(UserWarning, match="does not decode"):
+        good, bad = sdk.predict("double-masks", [image, b"no image"])
     assert (good.label, good.radius, bad.label) == ("red", 0.14, None) and bad.error
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from reaas.certification.methods.masks.training import TrainingViews
 
 # Views of a training image: as many as share this total, within these limits.
-_TRAINING_VIEWS, _LEAST_VIEWS, _MOST_VIEWS = 12_000, 2, 8
+_TRAINING_VIEWS, _LEAST_VIEWS, _MOST_VIEWS = 8000, 2, 6
 _TRIAL_FITTED, _TRIAL_HELD_OUT = 300, 100  # images, each with the least views
 _DISSENT = ("hidden_boxes", "label_if_hidden")
 
@@ -116,8 +116,15 @@ class ByMasks(Method[Options]):
             hosted_columns=_DISSENT,
             details={"grid": grid},
             summary={"queries": queries, "method": self.proof},
-            charge=lambda position: answers.values[position]["views"],
+            charge=lambda position: len(polls[position].votes),
         )
+
+    def plain_features(self, purchases: Purchases, inputs: Dataset) -> np.ndarray:
+        """A view with nothing hidden. In bfloat16 it takes a third of the time of features."""
+        whole = purchases.buy("Whole images", "views", inputs, views=[[]])
+        whole.require_an_answer()
+        unread = np.full((1, self.encoder.dimension), np.nan, np.float32)
+        return np.vstack([unread if rows is None else rows for rows in whole.views or ()])
 
     @classmethod
     def adopt(cls, head: "Head", *, hosted: bool = False) -> "Head":
@@ -141,8 +148,7 @@ class ByMasks(Method[Options]):
         return Price(np.full(len(sizes), views), *seconds)
 
     def _views_of_each(self, train: Dataset) -> int:
-        most = min(_MOST_VIEWS, len(self._grid.views))
-        return max(_LEAST_VIEWS, min(most, round(_TRAINING_VIEWS / len(train))))
+        return max(_LEAST_VIEWS, min(_MOST_VIEWS, round(_TRAINING_VIEWS / len(train))))
 
     def _training_views(self, purchases: Purchases, data: Dataset) -> "TrainingViews":
         from reaas.certification.methods.masks.training import TrainingViews

@@ -51,7 +51,7 @@ def buy_views(
 def poll(
     purchases: Purchases, images: Dataset, grid: Grid, vote: Callable[[np.ndarray], list[Vote]]
 ) -> tuple[list[Poll], Results]:
-    """Each image's poll, which has no verdict if the image failed."""
+    """Each image's poll, which has no verdict if the image failed or is not wanted."""
     polls, answers = [Poll(grid) for _ in images.ids], Results.blank(images.ids)
     seconds = max(purchases.encoder.seconds_per_input.get("views", 0.0), 1e-9)
     most = max(1, min(len(grid.views), int(_SECONDS_IN_A_ROUND / seconds)))
@@ -61,8 +61,9 @@ def poll(
         part = images.select(block)
         # Most images that fail to certify show it early. The rest need every view.
         for number, count in enumerate(chain([half, half, half, 3 * half], repeat(most)), 1):
+            closed = purchases.unwanted | answers.errors.keys()
             wanted = [
-                [] if position in answers.errors else polls[position].wanted()[: min(count, most)]
+                [] if position in closed else polls[position].wanted()[: min(count, most)]
                 for position in block
             ]
             if not any(wanted):

@@ -1,6 +1,7 @@
 """Buying views of the training images, and a head's votes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ class TrainingViews:
 
     def __init__(self, purchases: Purchases, data: Dataset, grid: Grid, seed: int) -> None:
         self._purchases, self._data, self._grid, self._seed = purchases, data, grid, seed
+        self._paired = replace(grid, has_pairs=True)
         self._rows: dict[int, np.ndarray] = {}
         self._bought = Results.blank(data.ids)
 
@@ -66,9 +68,11 @@ class TrainingViews:
         return Fitted(head, self._bought.errors)
 
     def _order(self, position: int) -> list[View]:
-        views = self._grid.views
-        order = np.random.default_rng([abs(self._seed), position]).permutation(len(views))
-        return [views[number] for number in order]
+        """Single masks and pairs in turn. Pairs steady a head for single masks too."""
+        views, masks = self._paired.views, len(self._grid.masks)
+        random = np.random.default_rng([abs(self._seed), position])
+        singles, pairs = random.permutation(masks), masks + random.permutation(len(views) - masks)
+        return [views[number] for turn in zip(singles, pairs, strict=False) for number in turn]
 
     def _buy(self, label: str, positions: Sequence[int], count: int) -> None:
         chosen = sorted(set(positions) - set(self._bought.errors))
@@ -76,7 +80,7 @@ class TrainingViews:
         if not (wanted := {position: views for position, views in wanted.items() if views}):
             return
         images, lists = self._data.select(list(wanted)), list(wanted.values())
-        bought = buy_views(self._purchases, label, images, self._grid, lists, for_training=True)
+        bought = buy_views(self._purchases, label, images, self._paired, lists, for_training=True)
         for place, position in enumerate(wanted):
             if bought.views and (rows := bought.views[place]) is not None:
                 earlier = self._rows.get(position)
