@@ -20,6 +20,7 @@ from db.errors import Refusal, invalid, not_found
 from db.queue import jobs
 from db.rows import Idempotency, JobRow
 from db.storage import blocks, uploads
+from reaas.certification.threats import THREATS
 from reaas.data import RawInput
 from reaas.data.images import image_shape
 from reaas.data.inputs import checked_text
@@ -117,16 +118,11 @@ def _answer(job: JobRow) -> dict[str, Any]:
     if not results or results[0].error:
         return {"failure": results[0].error if results else job.error or "the job was cancelled"}
     result, raw = results[0].model_dump(), _kept_input(job)
-    shown: dict[str, Any] = {"result": result}
-    if isinstance(raw, str):
-        size, threat = int(result["radius"]), result["threat"]
-        claims = jwt.decode(result["certificate"], options={"verify_signature": False})
-        tokeniser = claims.get("tokeniser", 2)  # the only one of heads before it was signed
-        pieces = radius.reworded(raw, size, threat, job.encoder_digest, tokeniser)
-        shown |= {"text": raw, "pieces": pieces}
-    elif raw is not None:
+    claims = jwt.decode(result["certificate"], options={"verify_signature": False})
+    shown = {"result": result, "claims": claims, "threat": THREATS[result["threat"]]}
+    if raw is not None:
         with suppress(InputError):
-            shown |= radius.pictured(raw, result["radius"])
+            shown |= radius.illustrated(raw, result, claims)
     return shown
 
 

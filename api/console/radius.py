@@ -1,11 +1,17 @@
 """What a radius looks like: one input, changed by that much."""
 
 import threading
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from api.encoders import lexicon_of
 from api.routing import parts
+from reaas.certification.threats import THREATS
 from reaas.certification.threats.pixel_changes import changed_image, everyday_sizes_of
+from reaas.certification.threats.sticker import Picture
+from reaas.certification.threats.threat import WordThreat
 from reaas.data import RawInput, to_pixels
 from reaas.report.page import thumbnail
 from reaas.words.voters import find_voters
@@ -14,16 +20,36 @@ SIDE = 256
 _decoding = threading.Lock()  # a photograph can take hundreds of megabytes
 
 
-def pictured(raw: RawInput, radius: float) -> dict[str, Any]:
-    """Every figure is of the whole picture, however small it is drawn."""
+def illustrated(raw: RawInput, result: dict[str, Any], claims: dict[str, Any]) -> dict[str, Any]:
+    """What the page shows of the input. A threat with no picture of its own leaves it as it is."""
+    threat, radius = result["threat"], result["radius"]
+    if isinstance(raw, str):
+        tokeniser = claims.get("tokeniser", 2)  # the only one of heads before it was signed
+        count = int(radius) if isinstance(THREATS[threat], WordThreat) else 0
+        pieces = reworded(raw, count, threat, claims["encoder_digest"], tokeniser)
+        return {"text": raw, "pieces": pieces}
     with _decoding:
         pixels = to_pixels(raw, parts().config.max_pixels)
-        shown: dict[str, Any] = {"whole": thumbnail(pixels, SIDE)}
-        if radius and (changed := changed_image(pixels, radius)):
-            shown["changed"] = changed
-            shown["picture"] = lambda values: thumbnail(values, SIDE)
-            shown["everyday"] = everyday_sizes_of(pixels)
-    return shown
+        own = _PICTURES[threat](pixels, result) if threat in _PICTURES else {}
+        return {"whole": thumbnail(pixels, SIDE), "picture": partial(thumbnail, side=SIDE), **own}
+
+
+def _changed_in_l2(pixels: np.ndarray, result: dict[str, Any]) -> dict[str, Any]:
+    """Every figure is of the whole picture, however small it is drawn."""
+    if result["radius"] and (changed := changed_image(pixels, result["radius"])):
+        return {"changed": changed, "everyday": everyday_sizes_of(pixels)}
+    return {}
+
+
+def _with_stickers(pixels: np.ndarray, result: dict[str, Any]) -> dict[str, Any]:
+    picture, radius, boxes = Picture.of(pixels), result["radius"], result.get("hidden_boxes")
+    return {
+        "stickered": THREATS["sticker"].changed(picture, radius) if radius else [],
+        "hidden": [picture.without(boxes)] if boxes else [],
+    }
+
+
+_PICTURES = {"l2": _changed_in_l2, "sticker": _with_stickers}
 
 
 def reworded(

@@ -1,4 +1,4 @@
-"""What to say after a weak run."""
+"""Which encoder would do better, and what to say after a weak run."""
 
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -16,12 +16,27 @@ if TYPE_CHECKING:
 _WEAK_ACCURACY = 0.8
 _LEAST_SIDE = 48  # on thumbnails, a pretrained encoder loses most of its lead to the noise
 _READY_MADE = {"image": "photo-small", "text": "text-small"}
+_READY_MADE_PREFIX = {"image": "photo-", "text": "text-"}
 _LEAST_INPUTS = 20
 _LEAST_GAIN = 0.25  # the share of a constant answer's errors that a useful head avoids
 
 
+def encoder_to_pull(client: Client, method: Method) -> list[str]:
+    """One line, if a new head must do without its method's first choice of encoder."""
+    prefix = _READY_MADE_PREFIX[method.encoder.modality]
+    first = next((name for name in method.preferred_encoders if name.startswith(prefix)), None)
+    if first is None or method.saved or first in {encoder.name for encoder in client.encoders()}:
+        return []
+    return [
+        f"Against {method.threat.name}, the first choice is {first}, which is not served: have "
+        f"the provider run `reaas-server encoders pull {first}`."
+    ]
+
+
 def better_encoder(client: Client, method: Method, outcome: Outcome) -> list[str]:
-    """One line, if a small encoder did poorly and no better one was tried."""
+    """One line, if the best encoder is missing, or a small one did poorly and was tried alone."""
+    if method.preferred_encoders:
+        return encoder_to_pull(client, method)
     used, sides = method.encoder, outcome.answers.column("width")
     is_weak = outcome.test.labels is not None and outcome.counted.mean() < _WEAK_ACCURACY
     if not is_weak or not used.methods or np.count_nonzero(sides < _LEAST_SIDE) > len(sides) / 2:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reaas import schemas
+from reaas.certification.advice import encoder_to_pull
 from reaas.certification.choosing import find_candidates, methods_asked_for, without_idle_flags
 from reaas.certification.labels import label_notes, suspect_classes, training_classes
 from reaas.certification.method import Estimate, Method
@@ -71,6 +72,7 @@ def open_request(
         classes = training_classes(trained, tested)
         sized = resized(trained, options.resize)
         candidates, remarks = new_methods(client, methods, options, sized)
+        remarks += encoder_to_pull(client, candidates[0])
     options = candidates[0].run
     tested, notes = without_hidden_labels(tested, classes)
     notes += label_notes(classes, tested, must_overlap=saved is None)

@@ -38,8 +38,9 @@ class L2(Threat):
         radii = np.array([claims["radius"] for claims in certificates])
         values = [math.prod(claims[name] for name in _SHAPE) for claims in certificates]
         levels = 255 * float(np.median(radii / np.sqrt(values)))
+        which = "this" if len(certificates) == 1 else "the median"
         return (
-            f"{promise} For the median image, that is as much as moving every value by "
+            f"{promise} For {which} image, that is as much as moving every value by "
             f"{floored(levels)} of its 255 levels."
         )
 

@@ -1,7 +1,7 @@
 """Any change inside one rectangle, of at most a share of the image's width and of its height."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -86,6 +86,12 @@ class Sticker(Threat):
 
     def changed(self, shown: Picture | None, radius: float) -> list[np.ndarray] | None:
         return shown and [shown.with_sticker(radius, *place) for place in ((0.5, 0.5), (0.8, 0.2))]
+
+    def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
+        """The larger side of the rectangle around all that changed, or around one pixel."""
+        changed = np.argwhere((before != after).any(axis=2))
+        extents = np.ptp(changed, axis=0) + 1 if len(changed) else np.ones(2)
+        return float((extents / before.shape[:2]).max())
 
     def check_radius(self, radius: float | None) -> None:
         if radius is not None and radius >= 1:

@@ -16,12 +16,13 @@ from reaas.certification.methods.masks import (
 )
 from reaas.certification.methods.masks.grid import Grid
 from reaas.certification.methods.masks.proof import strongest_dissent
-from reaas.certification.methods.masks.rounds import poll
+from reaas.certification.methods.masks.rounds import poll, sides_of
 from reaas.certification.options import AUTO
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
 from reaas.errors import DataError, OptionError, ReaasError
+from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -51,6 +52,7 @@ class ByMasks(Method[Options]):
         radius = float(settings["radius"] or self.threat.default_radius)
         self._grid = Grid(radius, settings["masks"] or USUAL_MASKS, self.name == DOUBLE)
         self._training: TrainingViews | None = None
+        self._whole = Results.blank([])  # the latest `plain_features`
         self.has_trials = (
             self.run.encoder == AUTO or self.encoder.name != self.preferred_encoders[0]
         )
@@ -92,6 +94,8 @@ class ByMasks(Method[Options]):
 
         grid, predictions = self._grid, list[str | None]()
         polls, answers = poll(purchases, inputs, grid, partial(votes, head))
+        for position in purchases.unwanted:
+            answers.values[position] = sides_of(self._whole.values[position]) | {"views": 0}
         for own, values in zip(polls, answers.values, strict=True):
             label = own.verdict.label if own.verdict else None
             predictions.append(None if label is None else head.classes[label])
@@ -116,12 +120,12 @@ class ByMasks(Method[Options]):
             hosted_columns=_DISSENT,
             details={"grid": grid},
             summary={"queries": queries, "method": self.proof},
-            charge=lambda position: len(polls[position].votes),
+            charge=lambda position: answers.values[position]["views"],
         )
 
     def plain_features(self, purchases: Purchases, inputs: Dataset) -> np.ndarray:
         """A view with nothing hidden. In bfloat16 it takes a third of the time of features."""
-        whole = purchases.buy("Whole images", "views", inputs, views=[[]])
+        self._whole = whole = purchases.buy("Whole images", "views", inputs, views=[[]])
         whole.require_an_answer()
         unread = np.full((1, self.encoder.dimension), np.nan, np.float32)
         return np.vstack([unread if rows is None else rows for rows in whole.views or ()])
