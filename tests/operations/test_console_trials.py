@@ -10,6 +10,7 @@ from api.console import radius
 from db.catalog import encoders
 from models.files import save_encoder
 from reaas.certification.methods.edits.votes import word_offsets
+from reaas.report.radius_text import ceiled
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import inputs, submit, upload
@@ -56,25 +57,19 @@ def test_a_classifier_whose_encoder_is_retired_says_so_and_offers_no_trial(servi
     assert "no longer answers" in page and "Classify" not in page
 
 
-def test_no_change_is_called_covered_when_only_a_part_was_measured(service, alice):
+def test_a_change_is_called_covered_by_its_size_on_the_whole_picture(service, alice):
     sure = altered(head_file(service), lambda _, tensors: tensors["1.bias"][0].add_(5))
     host(alice, "pets", sure)
     console, _ = session(service, "console", "alice")
-    for side, verdict, other in ((64, "yes", "unknown"), (520, "unknown", "yes")):
-        photograph = base64.b64decode(png_input(np.zeros((side, side, 3), np.uint8))["image"])
-        form = {"csrf": csrf(console, "console")}
-        sent = console.post(PAGE, data=form, files={"photograph": photograph})
-        service.work()
-        page = console.get(sent.headers["Location"]).text
-        assert f">{verdict}<" in page and f">{other}<" not in page
+    photograph = base64.b64decode(png_input(np.zeros((520, 520, 3), np.uint8))["image"])
+    form = {"csrf": csrf(console, "console")}
+    sent = console.post(PAGE, data=form, files={"photograph": photograph})
+    service.work()
+    page = console.get(sent.headers["Location"]).text
+    assert f">{ceiled((520 * 520 * 3) ** 0.5 / 255)}\n" in page and ">yes<" in page
 
 
-def test_a_large_picture_is_changed_in_its_middle_and_a_text_in_its_longest_words(service):
-    with service.app.app_context():
-        shown = radius.pictured(np.full((300, 900, 3), 128, np.uint8), 2.0)
-    changed = shown["changed"]
-    assert shown["part"] == (300, 512)
-    assert np.linalg.norm(changed.spread - changed.original) == pytest.approx(2, rel=0.01)
+def test_a_text_is_changed_in_its_longest_words(service):
     assert radius.reworded("很好看", 1, "edits", "", 3) == [
         ("", ""),
         ("很", "any word"),

@@ -10,8 +10,11 @@ import reaas
 from reaas.certification.options import CertifyOptions
 from reaas.certification.pipeline import make_plan, open_request
 from reaas.certification.purchases import Purchases
+from reaas.certification.threats import THREATS
 from reaas.errors import ReaasError
-from tests.hosted.heads import altered
+from tests.client.files import encoded
+from tests.hosted.heads import altered, sdk_of
+from tests.operations.signing_in import csrf, session
 from tests.service.stepped import quota, refusal
 
 STICKER = {"threat": "sticker", "encoder": "colour"}
@@ -145,3 +148,53 @@ def test_a_head_with_other_masks_than_these_is_neither_hosted_nor_used(
     (tmp_path / "head.safetensors").write_bytes(content)
     with pytest.raises(ReaasError, match="damaged"):
         reaas.certify(None, data[1], tmp_path / "out", client=sdk, head_from=tmp_path)
+
+
+def test_the_first_choice_is_named_if_it_is_missing_and_else_taken_without_trials(
+    stepped, sdk, data, tmp_path, monkeypatch
+):
+    said, asked = [], CertifyOptions.of(threat="sticker")
+    monkeypatch.setattr(sdk.progress, "say", said.append)
+    [advice] = [line for line in open_request(sdk, *data, asked).remarks if "pull" in line]
+    assert "`reaas-server encoders pull photo-layers`" in advice
+    reaas.certify(*data, tmp_path, client=sdk, masks=2, **STICKER)
+    assert said.count(advice) == 2 and said[-1] == advice
+
+    bob = sdk_of(stepped, "bob")
+    stepped.copy_encoder("tiny", "photo-layers", accounts=["bob"])
+    request = open_request(bob, *data, asked)
+    assert [method.encoder.name for method in request.candidates] == ["photo-layers"]
+    assert advice not in request.remarks
+
+
+def test_an_unknown_image_is_declined_for_one_query(sdk, data, tmp_path):
+    asked = STICKER | {"masks": 2, "unknown": 0.05, "publish": "wary"}
+    reaas.certify(*data, tmp_path, client=sdk, **asked)
+    yellow = np.full((9, 7, 3), (255, 255, 0), np.uint8)
+    [found] = sdk.predict("wary", [yellow]).values
+    assert (found["label"], found["radius"], found["declined"]) == (None, 0, "unknown")
+    assert (found["queries"], found["width"]) == (1, 7)
+
+
+def test_the_console_shows_a_sticker_or_the_region_that_changes_the_answer(runs, stepped, data):
+    console, _ = session(stepped, "console", "alice")
+
+    def page_for(image):
+        form, files = {"csrf": csrf(console, "console")}, {"photograph": encoded(image)}
+        sent = console.post("/console/classifiers/masks", data=form, files=files)
+        stepped.work()
+        return console.get(sent.headers["Location"]).text
+
+    certified, declined = map(page_for, np.load(data[1])["images"][[0, -1]])
+    assert "<b>14%</b>" in certified and 'alt="With a sticker"' in certified
+    assert "can make the classifier decline" in certified and "L2 " not in certified
+    assert 'alt="With that region hidden"' in declined and "it looks like blue" in declined
+    assert 'alt="With a sticker"' not in declined
+
+
+def test_a_changes_size_is_the_larger_side_of_the_rectangle_around_it():
+    before = np.zeros((20, 50, 3))
+    after = before.copy()
+    after[4, 10, 0] = after[5, 19, 2] = 1e-9
+    assert THREATS["sticker"].distance(before, after, "red", {}) == 0.2
+    assert THREATS["sticker"].distance(before, before, "red", {}) > 0
