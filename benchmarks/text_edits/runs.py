@@ -19,8 +19,9 @@ from reaas.data import open_dataset
 
 OUT = ROOT / "out" / "text_edits"
 ENCODER = "text-small"
-# Data, radius, and the least accuracy and certified accuracy.
-TARGETS = [("agnews", 2, 0.87, 0.72), ("imdb", 2, 0.83, 0.70), ("imdb", 5, 0.80, 0.55)]
+# Data, radius, and the least accuracy and certified accuracy. Tokeniser 3 may cost one point of
+# what tokeniser 2 reached: 88.7% and 73.4%, 83.3% and 75.0%, 82.0% and 60.1%.
+TARGETS = [("agnews", 2, 0.877, 0.724), ("imdb", 2, 0.823, 0.74), ("imdb", 5, 0.81, 0.591)]
 SIZES = (5_000, 15_000, 50_000)
 
 
