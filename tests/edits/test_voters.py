@@ -3,6 +3,7 @@
 import hashlib
 import random
 import sys
+from string import ascii_letters
 
 import pytest
 from confusable_homoglyphs import confusables
@@ -52,6 +53,19 @@ def test_whatever_is_put_in_a_word_changes_only_that_word():
         parts = {part for voter in find_voters(word, 3) for part in voter.parts}
         assert all(part.split() == [part] and part.encode() for part in parts)
         assert len(parts) <= len(word)  # which is what a hosted job reserves
+
+
+@pytest.mark.parametrize("word", ["{}x", "X{}", "isn'{}", "5{}x!", "<b{}>", "<br{}nd", "\xe9{}x"])
+def test_the_promised_look_alikes_are_no_change_beside_a_plain_letter(word):
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in ascii_letters)
+    for others, letters in [*folding.PROMISED_LOOK_ALIKES.values(), (wide, ascii_letters)]:
+        for other, letter in zip(others.replace(" ", ""), letters.replace(" ", ""), strict=True):
+            assert not other.isascii()
+            assert split_words(word.format(other), 3) == split_words(word.format(letter), 3)
+
+
+def test_a_word_wholly_of_look_alikes_is_one_other_word():
+    assert split_words("\u0441\u0430\u0455\u04bb", 3) == ["\u0441\u0430\u0455\u04bb"]
 
 
 def test_a_word_of_very_many_parts_costs_a_few():

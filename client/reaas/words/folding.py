@@ -14,6 +14,11 @@ from reaas.words.tokeniser import with_plain_i
 # Of the table that tokeniser 3 takes from the library. Another table needs another tokeniser.
 LOOK_ALIKES_DIGEST = "6275870493d9bc783b13f993855cd403f8eb152cadd5c892fa983d9a744853ae"
 _LIBRARY = "confusable-homoglyphs==3.3.1"
+# Those that reports promise to be no change, and the plain letters that they stand for.
+PROMISED_LOOK_ALIKES = {
+    "Cyrillic": ("асԁеһіјорԛѕԝху АВСЕНІЈКМОРЅТХУ", "acdehijopqswxy ABCEHIJKMOPSTXY"),  # noqa: RUF001
+    "Greek": ("αιορυν ΑΒΕΗΙΚΜΝΟΡΤΧΥΖ", "aiopuv ABEHIKMNOPTXYZ"),  # noqa: RUF001
+}
 _ASCII_LETTER = re.compile("[A-Za-z]")
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from reaas.errors import DataError
 from reaas.words.characters import SPACES, characters
 from reaas.words.folding import fold_part
-from reaas.words.tokeniser import TOKENISER_VERSION, find_words, fold
+from reaas.words.tokeniser import LINE_BREAK_TAG, TOKENISER_VERSION, find_words, fold
 
 HEAD_TOKENISER = 3  # for new heads
 HEAD_TOKENISERS = (2, 3)
@@ -54,8 +54,10 @@ def _parts(word: str) -> list[str]:
         return [word[:MOST_CHARACTERS].lower()]
     patterns = _patterns()
     visible = patterns.invisible.sub("", word)[:MOST_CHARACTERS].translate(_CIRCLED_LETTERS)
-    found = (match[1] for match in patterns.part.finditer(visible) if match[1])
-    return [fold_part(part) for part in islice(found, MOST_PARTS)]
+    # A line break's tag is known after folding, so that no look-alike letter makes or unmakes one.
+    found = ((bracket, fold_part(part)) for bracket, part in patterns.part.findall(visible))
+    parts = (part for bracket, part in found if (bracket, part) != ("<", LINE_BREAK_TAG))
+    return list(islice(parts, MOST_PARTS))
 
 
 class _Patterns(NamedTuple):
@@ -69,12 +71,11 @@ def _patterns() -> _Patterns:
     kinds = characters()
     run = f"[{kinds.letters}{kinds.unspaced}][{kinds.letters}{kinds.marks}]*+"
     flag = "[\U0001f1e6-\U0001f1ff]{2}"
-    markup = "<[bB][rR](?![A-Za-z])"
     skin_tone = "[\U0001f3fb-\U0001f3ff]"
     return _Patterns(
         word=re.compile(
             f"[{kinds.unspaced}][{kinds.marks}{kinds.invisible}]*+|[^{SPACES}{kinds.unspaced}]++"
         ),
         invisible=re.compile(f"[{kinds.invisible}]+"),
-        part=re.compile(f"{markup}|{skin_tone}|({run}(?:['\u2019]{run})*+|{flag}|[{kinds.signs}])"),
+        part=re.compile(f"(<?)({run}(?:['\u2019]{run})*+|{flag}|(?!{skin_tone})[{kinds.signs}])"),
     )

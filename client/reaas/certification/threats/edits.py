@@ -6,8 +6,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
-from reaas.data import RawInput
+from reaas.data import Dataset, RawInput
+from reaas.sdk.results import Results
 from reaas.words import split_words
+from reaas.words.folding import PROMISED_LOOK_ALIKES
 from reaas.words.tokeniser import find_words
 
 if TYPE_CHECKING:
@@ -34,6 +36,9 @@ class WordEdits(WordThreat):
     def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
         old, new = (Counter(split_words(text, settings["tokeniser"])) for text in (before, after))
         return max((old - new).total(), (new - old).total())
+
+    def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
+        return super().report_facts(inputs, answers, radius) | {"look_alikes": PROMISED_LOOK_ALIKES}
 
     def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> str:
         return str(raw)
