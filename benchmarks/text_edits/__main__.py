@@ -2,8 +2,8 @@
 
     python -m benchmarks.text_edits [PART...]
 
-The parts are `results`, `attack`, `variation`, `scale` and `speed`; the default is all. The others
-read what `results` leaves in out/text_edits.
+The parts are `results`, `attack`, `variation`, `scale`, `speed`, `guard` and `trade`; the default is
+all. All but the last two read what `results` leaves in out/text_edits.
 """
 
 import sys
@@ -13,8 +13,9 @@ from pathlib import Path
 from benchmarks.support.stack import running_stack
 from benchmarks.text_edits.attack import attack, variation
 from benchmarks.text_edits.runs import ENCODER, results, scale, speed
+from benchmarks.text_edits.short_texts import guard, trade
 
-PARTS = {part.__name__: part for part in (results, attack, variation, scale, speed)}
+PARTS = {part.__name__: part for part in (results, attack, variation, scale, speed, guard, trade)}
 
 
 def main():

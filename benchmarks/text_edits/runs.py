@@ -50,7 +50,7 @@ def cpu_seconds(stack):
 
 def certified(stack, train, test, out, *flags):
     data = ["--train", train, "--test", test, "--encoder", ENCODER, "--out", OUT / out]
-    return measured(stack, "certify", *data, *flags)
+    return measured(stack, "certify", *data, "--overwrite", *flags)
 
 
 def results(stack):
@@ -93,7 +93,7 @@ def written(name, rows):
 def speed(stack):
     """The whole run of `results` on agnews, against only embedding its texts."""
     load_model(stack)
-    flags = ["--encoder", ENCODER, "--out", OUT / "whole.npz"]
+    flags = ["--encoder", ENCODER, "--out", OUT / "whole.npz", "--overwrite"]
     whole, _ = measured(stack, "features", written("whole.csv", agnews()), *flags)
     votes = float((OUT / "agnews-2" / "seconds.txt").read_text())
     print_row(f"Certifying: {votes:.0f} s", f"embedding: {whole:.0f} s", f"{votes / whole:.2f}")
