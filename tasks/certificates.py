@@ -22,6 +22,7 @@ _OF_THE_HEAD = {
     "tokeniser": "tokeniser",
     "requested_radius": "radius",
     "unknown": "unknown",
+    "guard": "guard",
 }
 
 

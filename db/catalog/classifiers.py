@@ -190,7 +190,8 @@ def _versions(connection: Connection, account_id: int) -> dict[str, list[tuple[s
 
 def _described(row: ClassifierRow, versions: dict[str, list[tuple[str, str]]]) -> Classifier:
     digests = [digest for _, digest in versions.get(row.name, [])]
-    return Classifier(**vars(row), **vars(row.head), versions=digests)
+    guard = row.head.settings.get("guard")
+    return Classifier(**vars(row), **vars(row.head), guard=guard, versions=digests)
 
 
 def _typed(row: Row) -> ClassifierRow:

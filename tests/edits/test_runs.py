@@ -2,6 +2,7 @@
 
 import csv
 import html
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -12,17 +13,19 @@ from safetensors.numpy import load_file
 
 import reaas
 from reaas.certification.head import read_head
-from reaas.certification.methods.edits import training
+from reaas.certification.methods.edits import method, training
 from reaas.certification.methods.edits.method import ByEdits
 from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
 from reaas.certification.request import open_request
+from reaas.cli.certify import print_summary
 from reaas.errors import ReaasError
 from reaas.sdk.session import Session
 from tests.client.conftest import queries
 from tests.edits.texts import TOPICS, topic_texts, words_of
 
 TRAIN, TEST = topic_texts(60, seed=1), topic_texts(24, seed=2)
+COASTS = TRAIN[0], ["sea" if label == "sea" else "land" for label in TRAIN[1]]
 COMPARED = {"radius": 2, "whole_texts": 800}
 WORDS_ONLY = {"encoder": "tiny"}
 
@@ -122,7 +125,12 @@ def test_a_saved_run_buys_only_new_words(saved, client, command, tmp_path):
     assert re.search(rf"New words +2, beside {len(words_of(TRAIN, TEST))} bought earlier", plan)
     for earlier in (out, tmp_path / "next"):
         reaas.certify(
-            None, tmp_path / "new.csv", tmp_path / "next", client=client, head_from=earlier
+            None,
+            tmp_path / "new.csv",
+            tmp_path / "next",
+            client=client,
+            head_from=earlier,
+            overwrite=True,
         )
         assert queries(client) == 2
 
@@ -164,7 +172,9 @@ def test_a_word_that_fails_counts_against_its_text_and_is_asked_for_again(
     first = rows(tmp_path)
     assert [row["prediction"] for row in first] == ["", "sea"] and int(first[1]["radius"]) <= 2
     assert "such as 'kayak' (a worker died)" in report(tmp_path)
-    summary = reaas.certify(None, texts, tmp_path, client=client, head_from=tmp_path)
+    summary = reaas.certify(
+        None, texts, tmp_path, client=client, head_from=tmp_path, overwrite=True
+    )
     assert summary["words"]["bought"] == 1 and rows(tmp_path)[1]["prediction"] == "sea"
     assert int(rows(tmp_path)[1]["radius"]) >= int(first[1]["radius"])
 
@@ -194,6 +204,8 @@ def test_unfit_words_are_refused_by_cause(saved, client, tmp_path, change, cause
     [
         ({"radius": 1.5}, "--radius counts edits, so it must be a whole number"),
         ({"attack": True}, "--attack has no meaning for the edits certifier"),
+        ({"guard": "sea"}, "--guard is for two classes, and the data has 3"),
+        ({"guard": "Sea", "train": COASTS}, "--guard is 'land' or 'sea', not 'Sea'"),
         ({"whole_texts": -1}, "must not be negative"),
     ],
 )
@@ -228,3 +240,40 @@ def test_a_stored_head_keeps_its_tokeniser_and_its_report_says_so(saved, client,
         assert rows(out)[0]["words"] == words
     assert "a run of letters and digits" in report(tmp_path / "3")
     assert "change freely" not in report(tmp_path / "3")
+
+
+def test_a_guarded_head_is_trained_saved_hosted_signed_and_explained(client, command, tmp_path):
+    out, texts = tmp_path / "out", [TRAIN[0][0], TRAIN[0][0] + " cow hay" * 500, "cow", "?"]
+    summary = reaas.certify(COASTS, COASTS, out, client=client, guard="sea", publish="coasts")
+    assert (summary["guard"], summary["radius"], summary["trade"]) == ("sea", 2, None)
+    assert min(own["accuracy"] for own in summary["classes"].values()) > 0.9
+    assert summary["classes"]["sea"]["certified"] > 0.8
+    assert "No number of added words can turn the answer “<bdi>sea</bdi>”" in report(out)
+    reaas.certify(None, texts, tmp_path / "again", client=client, head_from=out)
+    local = [(row["prediction"], int(row["radius"])) for row in rows(tmp_path / "again")]
+    assert [label for label, _ in local] == ["sea", "sea", "land", "land"]
+    assert local[1][1] >= local[0][1] > 0
+    found = client.predict("coasts", texts)
+    assert [(row.label, row.radius) for row in found] == local
+    found.save_folder(tmp_path / "signed", client.signing_keys())
+    (tmp_path / "keys.json").write_text(json.dumps(client.signing_keys()))
+    said = " ".join(command("check", "signed", "--keys", "keys.json").stdout.split())
+    assert "labelled 'sea' also keeps that label with any number of words added" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "asked_by", "taken"),
+    [({"threat": "edits"}, None, 0.0125), ({"radius": 2}, "--radius", 0.05)],
+)
+def test_short_texts_get_the_affordable_tradeoff_unless_a_radius_is_asked(
+    client, tmp_path, monkeypatch, capsys, options, asked_by, taken
+):
+    monkeypatch.setattr(method, "affordable_tradeoff", lambda right: sorted(right)[1])
+    short = topic_texts(120, seed=3, length=6)
+    summary = reaas.certify(short, TEST, tmp_path, client=client, **options)
+    trade = summary["trade"]
+    assert (trade["held_out"], trade["asked_by"], trade["taken"]) == (24, asked_by, taken)
+    assert summary["head_settings"]["tradeoff"] == taken and len(trade["rows"]) == 4
+    assert f'{taken} <span class="pill good">taken' in report(tmp_path)
+    print_summary(summary, tmp_path)
+    assert re.search(rf"{taken} .*% +taken", capsys.readouterr().out)

@@ -13,6 +13,7 @@ import reaas
 from db.catalog import encoders
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.head import Head
+from reaas.certification.methods.edits.votes import word_offsets
 from tests.service.stepped import job, results, submit
 
 CLASSES = ["cat", "=dog", "émeu"]
@@ -28,6 +29,15 @@ def random_head(dimension, certifier="margin", hidden=(), between=ReLU, seed=0, 
         weight = torch.randn(after, before, generator=generator, dtype=torch.float64)
         layers += [Linear(weight, -weight.mean(dim=1) / 4), between()]
     return Head("test", certifier, CLASSES, Graph.chain([dimension], layers[:-1]), **fields)
+
+
+def guarded_head(**settings):
+    """Each "bad" casts a whole vote for "spam", each "film" half of one, and other words none."""
+    layer = Linear(torch.zeros(2, 3).double(), torch.tensor([30.0, -30.0]).double())
+    offsets = word_offsets(["bad", "film"], torch.tensor([[-60.0, 60.0], [-30.0, 30.0]]))
+    settings = {"tokeniser": 3, "guard": "spam", "threshold": 2.75} | settings
+    graph = Graph.chain([3], [layer])
+    return Head("test", "edits", ["ham", "spam"], graph, settings, tensors=offsets)
 
 
 def file_of(head, encoder_digest):

@@ -23,7 +23,7 @@ from reaas.bounds import Flatten, Graph, Linear, ReLU
 from reaas.certification.head import Head
 from reaas.certification.methods.edits.votes import word_offsets
 from reaas.words.tokeniser import TOKENISER_VERSION
-from tests.hosted.heads import CLASSES, random_head, sdk_of
+from tests.hosted.heads import CLASSES, guarded_head, random_head, sdk_of
 from tests.service.stepped import SteppedService
 from tests.support.stack import Stack
 from tests.text.encoders import OTHER_WORDS, SYNONYMS, random_encoder, replaced
@@ -88,6 +88,17 @@ def with_edits(text, label, radius):
         if rival != own:
             yield " ".join([rival] * edits + words)
             yield " ".join([rival] * edits + words[edits:])
+
+
+def with_padding(text, label, radius):
+    """The guarded class loses its strongest words, and gains many. The other gains a few."""
+    edits, strongest_first = int(radius), sorted(text.split(), key=lambda word: word != "bad")
+    if label == "spam":
+        for padding in ("good " * 20, "nice plot - " * 300, "x" * 101 + " \u597d" * 500):
+            yield " ".join([padding, *["good"] * edits, *strongest_first[edits:], padding])
+    else:
+        yield " ".join(["bad"] * edits + strongest_first)
+        yield " ".join(["bad"] * edits + strongest_first[:-edits])
 
 
 def with_stickers(image, label, radius):
@@ -156,6 +167,7 @@ CASES = {
         texts_of_strong_words(40),
         with_edits,
     ),
+    "guard": Case("words", guarded_head(), texts_of_strong_words(40), with_padding),
 }
 
 

@@ -60,10 +60,13 @@ def answer(method: Method, purchases: Purchases, head: "Head", inputs: Dataset) 
         if position in outcome.answers.errors or not np.isfinite(own := logits[position]).all():
             continue
         plain_guesses[position] = head.classes[own.argmax()]
-        if strangers[position]:
+        label = outcome.predictions[position]
+        # Else padding could void a guarded label, by making its text look unknown.
+        is_guarded = label is not None and label == head.settings.get("guard")
+        if strangers[position] and not is_guarded:
             outcome.predictions[position] = None
             values.update(outcome.threat.blank_cells(), radius=0, declined=UNKNOWN)
-        elif (label := outcome.predictions[position]) is not None:
+        elif label is not None:
             # Where the two heads differ, the label is taken to be just the likelier.
             own[numbers[label]] = own.max() + 1e-6
         shares = chances(own)

@@ -108,6 +108,11 @@ class HeadFile:
             raise DataError(f"the head's {name} must be a whole number from {least} to {most:,}")
         return self._checked.setdefault(name, value)
 
+    def class_name(self, name: str) -> str:
+        if (value := self.settings.get(name)) not in self.classes:
+            raise DataError(f"the head's {name} must be one of its classes")
+        return self._checked.setdefault(name, value)
+
     def take(self, name: str, *columns: int) -> np.ndarray:
         """A vector of finite numbers, or a matrix with these columns."""
         tensor = self.tensors.pop(name, None)

@@ -60,6 +60,7 @@ class MethodOptions:
     names: ClassVar[tuple[str, ...]]  # for --certifier, and in its heads; the default first
     threats: ClassVar[tuple[str, ...]]  # it proves the first that suits the encoder
     for_training: ClassVar[tuple[str, ...]] = ()  # the flags that a saved head has settled
+    naming_the_threat: ClassVar[tuple[str, ...]] = ()  # the flags that stand for its --threat
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class CertifyOptions:
     )
     seed: int | None = flag(int, "For training the head, and for --split.")
     method_flags: dict[str, Any] = field(default_factory=dict)  # all others that were given
+    is_default_radius: bool = False  # `radius` is its threat's own, and nobody asked for it
 
     @classmethod
     def of(cls, **flags: Any) -> Self:

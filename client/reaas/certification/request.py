@@ -132,10 +132,13 @@ def new_methods(
     client: Client, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
 ) -> tuple[list[Method], list[str]]:
     """The candidates, and what to say of the choice."""
+    for declared in (method.declared for method in methods):
+        if options.method_flags.keys() & declared.naming_the_threat:
+            options = replace(options, threat=options.threat or declared.threats[0])
     methods = methods_asked_for(methods, options)
     threat = THREATS[options.threat or methods[0].declared.threats[0]]
     if options.radius is None and (options.threat or not threat.is_usual):
-        options = replace(options, radius=threat.default_radius)
+        options = replace(options, radius=threat.default_radius, is_default_radius=True)
     if not options.any_encoder:
         encoders = [client.encoder(options.encoder, train.modality)]
     else:

@@ -12,7 +12,7 @@ from reaas.certification.options import CertifyOptions
 from reaas.cli.common import Overwrite, connect
 from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import reads_tables
-from reaas.cli.tables import figure_rows, print_table
+from reaas.cli.tables import figure_rows, print_table, print_trade
 from reaas.errors import ReaasError
 from reaas.progress import printable
 
@@ -102,6 +102,8 @@ def seaas(
 
 
 def print_summary(summary: dict[str, Any], out: Path) -> None:
+    if trade := summary.get("trade"):
+        print_trade(trade)
     rows = figure_rows(summary)
     rows.append(("Encoder", summary["encoder"]))
     if draws := summary.get("draws"):

@@ -45,10 +45,10 @@ def list_classifiers(as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps([hosted.model_dump(mode="json") for hosted in found], indent=2))
         return
-    names = ["name", "encoder", "certifier", "threat", "classes", "versions", "digest"]
+    names = ["name", "encoder", "certifier", "threat", "guard", "classes", "versions", "digest"]
     rows = [
         (
-            *(hosted.name, hosted.encoder, hosted.certifier, hosted.threat),
+            *(hosted.name, hosted.encoder, hosted.certifier, hosted.threat, hosted.guard),
             *(len(hosted.classes), len(hosted.versions), hosted.digest),
         )
         for hosted in found
@@ -158,7 +158,7 @@ def _setting_rows(claims: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
     shapes = {(row["width"], row["height"], row["channels"]) for row in claims if "width" in row}
     if by_size := ["{} x {} x {}".format(*shape) for shape in sorted(shapes, key=math.prod)]:
         yield "Image size", by_size[0] if len(by_size) == 1 else f"{by_size[0]} to {by_size[-1]}"
-    for name in ("requested_radius", "sigma", "precision", "tokeniser"):
+    for name in ("requested_radius", "sigma", "precision", "tokeniser", "guard"):
         if name in claims[-1]:
             yield name.replace("_", " ").capitalize(), str(claims[-1][name])
 

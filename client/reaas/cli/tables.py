@@ -48,11 +48,39 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             rows.append(("Balanced accuracy", f"{balanced:.1%}"))
         share_name = "Certified at {}"
     rows += [(share_name.format(radius), f"{share:.1%}") for radius, share in shares.items()]
+    if (guard := summary.get("guard")) is not None:
+        rows += _guard_rows(guard, summary)
     rows.append((mean[0], f"{floored_places(mean[1])}{unit}"))
     if (capped := summary.get("acr_capped_at_10")) is not None:
         rows.append(("ACR, capped at 10", f"{floored_places(capped)}{unit}"))
     if (share := summary.get("median_share_of_attack_radius")) is not None:
         rows.append(("Certified / attacked", f"{share:.1%} (median)"))
+    return rows
+
+
+def print_trade(trade: dict[str, Any]) -> None:
+    """The `trade` of a summary by word votes."""
+    print(f"Accuracy against certificates, on {trade['held_out']:,} held-out training texts:")
+    radii = trade["rows"][0]["certified_accuracy"]
+    rows = [["--tradeoff", "Accuracy", *(f"Certified at {radius}" for radius in radii), ""]]
+    why = f"as {trade['asked_by']} asks" if trade["asked_by"] else "for at most 3 points"
+    for row in trade["rows"]:
+        shares = [
+            f"{share:.1%}" for share in (row["accuracy"], *row["certified_accuracy"].values())
+        ]
+        mark = f"taken, {why}" if row["tradeoff"] == trade["taken"] else ""
+        rows.append([f"{row['tradeoff']:g}", *shares, mark])
+    print_table(rows)
+    print()
+
+
+def _guard_rows(guard: str, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [("Guarded class", f"{guard}: no added words can turn it")]
+    if own := (summary["classes"] or {}).get(guard):
+        precision = "" if own["precision"] is None else f", at {own['precision']:.1%} precision"
+        radius = summary["radius"] or float(next(iter(summary["certified_accuracy"])))
+        rows.append(("  caught", f"{own['accuracy']:.1%} of {own['count']:,}{precision}"))
+        rows.append((f"  certified at {radius:g}", f"{own['certified']:.1%}, with any added words"))
     return rows
 
 

@@ -33,6 +33,11 @@ class Classifier(BaseModel):
     threat: str = Field(examples=["l2", "synonyms", "edits"], description="What a radius means.")
     classes: list[str]
     radius: float | None = Field(description="That it was trained for, by noise or masks.")
+    guard: str | None = Field(
+        None,
+        description="A text with this label keeps it whatever words are added, and a radius then "
+        "counts only words changed or removed. Past the limit on a text's size it gets an error.",
+    )
     bytes: int = Field(description="What it takes of the account's storage.")
     created_at: datetime
     versions: list[str] = Field(description="The digests under this name, the current one first.")

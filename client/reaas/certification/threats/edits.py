@@ -28,14 +28,23 @@ class WordEdits(WordThreat):
     )
 
     def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:
-        return (
+        promise = (
             "A text keeps its label if as many words as its radius, or fewer, are inserted, "
             "deleted or replaced by any others. Splitting a word or joining two is two edits."
+        )
+        if (guard := certificates[0].get("guard")) is None:
+            return promise
+        return (
+            f"{promise} A text labelled {guard!r} also keeps that label with any number of words "
+            "added on top, each set apart by spaces, and is never declined as unknown. If it "
+            "grows past the service's limit on size, it gets an error and no label. The other "
+            "label has no such protection."
         )
 
     def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
         old, new = (Counter(split_words(text, settings["tokeniser"])) for text in (before, after))
-        return max((old - new).total(), (new - old).total())
+        added = 0 if label == settings.get("guard") else (new - old).total()
+        return max((old - new).total(), added)
 
     def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
         return super().report_facts(inputs, answers, radius) | {"look_alikes": PROMISED_LOOK_ALIKES}

@@ -6,13 +6,20 @@ from pathlib import Path
 from reaas.certification.options import MethodOptions, flag, require_positive
 from reaas.errors import OptionError
 
+# Under tokeniser 2, an added "/>" could make the word before it a line break's tag.
+FIRST_GUARDING_TOKENISER = 3
+MOST_THRESHOLD = 1e6  # votes
+
 
 @dataclass(frozen=True)
 class Options(MethodOptions):
     names, threats = ("edits",), ("edits",)
-    for_training = ("tradeoff",)
+    for_training, naming_the_threat = ("tradeoff", "guard"), ("guard",)
 
-    tradeoff: float | None = flag(float, "From 0.02 (accuracy) to 0.2 (radius); else chosen.")
+    guard: str | None = flag(
+        str, "Of two classes, the one that no added words can turn.", metavar="CLASS"
+    )
+    tradeoff: float | None = flag(float, "From 0.005 (accuracy) to 0.2 (radius); else chosen.")
     whole_texts: int = flag(int, "Texts sent whole, to compare an ordinary head.", 0, metavar="N")
     words_from: str | Path | None = flag(Path, "Reuse an earlier --out's words.", metavar="DIR")
 

@@ -69,14 +69,19 @@ def word_means(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.add.reduceat(values, np.cumsum(sizes) - sizes) / sizes[:, None]
 
 
-def cautions(corpus: Corpus, radius: int) -> list[str]:
+def is_short(corpus: Corpus, radius: int) -> bool:
+    return bool(np.median(corpus.lengths) < _WORDS_PER_EDIT * radius)
+
+
+def cautions(corpus: Corpus, radius: int, is_guarded: bool = False) -> list[str]:
     notes = []
     if (share := _share_with(corpus, _UNSPACED.search)) >= _LEAST_SHARE:
         notes.append(
             f"{share:.0%} of the test texts are in a script without spaces, so a whole phrase "
             "counts as one word for this head. A newly trained one reads each character."
         )
-    if (median := float(np.median(corpus.lengths))) < _WORDS_PER_EDIT * radius:
+    if is_short(corpus, radius) and not is_guarded:
+        median = np.median(corpus.lengths)
         edits = "1 edit" if radius == 1 else f"{radius:,} edits"
         notes.append(
             f"The test texts are short for {edits}: their median is {median:,.0f} words, and an "

@@ -10,14 +10,22 @@ import numpy as np
 
 from reaas import schemas
 from reaas.certification.method import Estimate, Fitted, Method, Price, Split
-from reaas.certification.methods.edits import Options
+from reaas.certification.methods.edits import FIRST_GUARDING_TOKENISER, MOST_THRESHOLD, Options
 from reaas.certification.methods.edits.bank import WORDS_FILE, WordBank
 from reaas.certification.methods.edits.corpus import Corpus, cautions
+from reaas.certification.methods.edits.spelling import SPELLING_ROWS
+from reaas.certification.methods.edits.trade import (
+    TRADEOFFS,
+    USUAL_TRADEOFF,
+    affordable_tradeoff,
+    held_out_for_trade,
+    trade_figures,
+)
 from reaas.certification.methods.edits.whole_texts import ordinary_accuracy, sample_of
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
-from reaas.errors import DataError, LimitError
+from reaas.errors import DataError, LimitError, OptionError
 from reaas.sdk.results import Results
 from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS
 
@@ -31,6 +39,7 @@ MAX_HOSTED_WORDS = 1_000_000
 _TIMED_WORDS, _WORD_ALONE = 250, 3
 _LETTERS_A_NEW_WORD = 2  # which allows for that
 _SECONDS_A_SCORE = 1e-7  # of one word for one class
+_SECONDS_A_SPELT_LETTER = 2e-6
 
 
 class ByEdits(Method[Options]):
@@ -42,7 +51,10 @@ class ByEdits(Method[Options]):
         self._tokeniser = (self.saved or {}).get("tokeniser", HEAD_TOKENISER)
         self._corpus = cache(partial(Corpus.of, tokeniser=self._tokeniser))
         self._bank = WordBank(self.encoder)
+        self._guard = (self.saved or {}).get("guard", self.options.guard)
+        self._tradeoff = self.options.tradeoff or USUAL_TRADEOFF
         self._trained_on: Dataset | None = None
+        self._trade: dict[str, Any] | None = None
 
     @classmethod
     def obstacle(cls, encoder: schemas.Encoder, name: str | None) -> str | None:
@@ -52,6 +64,8 @@ class ByEdits(Method[Options]):
 
     def estimate(self, train: Dataset | None, test: Dataset) -> Estimate:
         """It first takes in the words of earlier runs, which cost nothing."""
+        if train is not None and self._guard is not None:
+            _check_guard(self._guard, sorted(set(train.labels or ())))
         if self.run.head_from is not None and (Path(self.run.head_from) / WORDS_FILE).exists():
             self._bank.load(Path(self.run.head_from))
         if self.options.words_from is not None:
@@ -68,7 +82,7 @@ class ByEdits(Method[Options]):
             words - training + len(tested),
             self._word_seconds(_WORD_ALONE * words + whole_words),
             rows=rows,
-            warnings=cautions(self._corpus(test), self._radius),
+            warnings=cautions(self._corpus(test), self._radius, self._guard is not None),
         )
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
@@ -89,6 +103,7 @@ class ByEdits(Method[Options]):
     def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
         corpus, self._trained_on = self._corpus(data), data
         self._bank.buy(purchases, "Training words", corpus.parts)
+        self._weigh_trade(purchases, data)
         return Fitted(self._trained(purchases, data), corpus.errors)
 
     def certify(self, purchases: Purchases, head: "VotingHead", inputs: Dataset) -> Outcome:
@@ -109,6 +124,8 @@ class ByEdits(Method[Options]):
             tokeniser=self._tokeniser,
             words={"bought": bank.bought, "reused": reused, "unanswered": unanswered},
             whole_texts=self._comparison(purchases, head, inputs),
+            guard=self._guard,
+            trade=self._trade,
         )
         return outcome
 
@@ -137,7 +154,10 @@ class ByEdits(Method[Options]):
 
     @classmethod
     def examine(cls, file: "HeadFile") -> list[int]:
-        file.whole_number("tokeniser", min(HEAD_TOKENISERS), max(HEAD_TOKENISERS))
+        least = FIRST_GUARDING_TOKENISER if "guard" in file.settings else min(HEAD_TOKENISERS)
+        file.whole_number("tokeniser", least, max(HEAD_TOKENISERS))
+        if "guard" in file.settings:
+            _examine_guard(file)
         if (listed := file.tensors.pop("words", None)) is None:
             return file.take_graph()
         offsets = file.take("word_offsets", len(file.classes))
@@ -161,6 +181,7 @@ class ByEdits(Method[Options]):
         """Each character may be a part of a word."""
         voting = head.seconds + len(head.classes) * _SECONDS_A_SCORE
         a_character = (self._word_seconds(1) + voting) / _LETTERS_A_NEW_WORD
+        a_character += 0 if self._guard is None else _SECONDS_A_SPELT_LETTER
         return Price(np.maximum(sizes, 1), seconds_a_character=a_character)
 
     def _new_words(self, *sets: Dataset | None) -> list[str]:
@@ -170,8 +191,32 @@ class ByEdits(Method[Options]):
     def _word_seconds(self, words: int) -> float:
         return words / _TIMED_WORDS * self.seconds("features")
 
+    def _weigh_trade(self, purchases: Purchases, data: Dataset) -> None:
+        """Try each tradeoff on held-out texts, and take an affordable one unless a flag says."""
+        labels, seed = data.labels or [], self.run.seed or 0
+        if not (positions := held_out_for_trade(self._corpus(data), labels, self._radius, seed)):
+            return
+        fitted = data.select(np.delete(np.arange(len(data)), positions))
+        held_out, outcomes = data.select(positions), {}
+        for tradeoff in sorted({*TRADEOFFS, self._tradeoff}):
+            head = self._trained(purchases, fitted, f"Trying a tradeoff of {tradeoff:g}", tradeoff)
+            outcomes[tradeoff] = self._outcome(head, held_out)
+        asked_by = None
+        if self.options.tradeoff is not None:
+            asked_by = "--tradeoff"
+        elif self.run.radius is not None and not self.run.is_default_radius:
+            asked_by = "--radius"
+        else:
+            right = {tradeoff: outcome.counted for tradeoff, outcome in outcomes.items()}
+            self._tradeoff = affordable_tradeoff(right)
+        self._trade = trade_figures(outcomes, self._radius, self._tradeoff, asked_by)
+
     def _trained(
-        self, purchases: Purchases, data: Dataset, label: str = "Training the head"
+        self,
+        purchases: Purchases,
+        data: Dataset,
+        label: str = "Training the head",
+        tradeoff: float | None = None,
     ) -> "VotingHead":
         from reaas.certification.methods.edits.training import train_votes
 
@@ -182,7 +227,8 @@ class ByEdits(Method[Options]):
             self._bank.features,
             self._bank.rows(corpus.parts),
             radius=self._radius,
-            tradeoff=self.options.tradeoff,
+            tradeoff=tradeoff or self._tradeoff,
+            guard=self._guard,
             seed=self.run.seed or 0,
             progress=purchases.service.progress.stage(label),
         )
@@ -240,6 +286,22 @@ class ByEdits(Method[Options]):
             "votes_accuracy": float(np.mean(self._outcome(equal, tested).counted)),
             "certified_head_accuracy": float(np.mean(self._outcome(head, tested).counted)),
         }
+
+
+def _check_guard(guard: str, classes: list[str]) -> None:
+    if len(classes) != 2:
+        raise OptionError("guard", f"is for two classes, and the data has {len(classes):,}")
+    if guard not in classes:
+        raise OptionError("guard", f"is {classes[0]!r} or {classes[1]!r}, not {guard!r}")
+
+
+def _examine_guard(file: "HeadFile") -> None:
+    if len(file.classes) != 2:
+        raise DataError("a head with a guard must have two classes")
+    file.class_name("guard")
+    file.number("threshold", most=MOST_THRESHOLD)
+    if "spelling" in file.tensors and len(file.take("spelling", 2)) != SPELLING_ROWS:
+        raise DataError(f"the head's spelling must have {SPELLING_ROWS:,} rows")
 
 
 METHOD = ByEdits

@@ -5,6 +5,7 @@ The offsets fit the words of the training data. The network speaks for all other
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ from torch import Tensor, nn
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.fitting import rate_share
 from reaas.certification.methods.edits.corpus import Corpus
+from reaas.certification.methods.edits.spelling import SPELLING_ROWS, spellings
+from reaas.certification.methods.edits.trade import USUAL_TRADEOFF
 from reaas.certification.methods.edits.votes import VotingHead, word_offsets
+from reaas.certification.ridge import class_weights
 from reaas.certification.threads import one_thread
 from reaas.errors import DataError
 from reaas.progress import Tick
@@ -22,7 +26,8 @@ from reaas.progress import Tick
 # All were chosen on held-out training texts of AG News, IMDB and SST-2.
 WIDTH, BATCH, EPOCHS, LEAST_STEPS = 64, 128, 7, 200
 RATE, OFFSET_RATE = 0.005, 0.15
-USUAL_TRADEOFF = 0.05
+# Chosen on held-out training texts of SMS. At first, few words are evidence for a guarded class.
+SPELLING_RATE, FIRST_GUARDED_LOGIT = 0.1, -2.0
 # Training aims for a lead of this many votes, times the root of (radius x words of a text).
 LEAD = 0.8
 _WHITENING_WORDS = 10_000
@@ -37,6 +42,7 @@ def train_votes(
     *,
     radius: int,
     tradeoff: float | None = None,
+    guard: str | None = None,
     seed: int = 0,
     progress: Tick | None = None,
 ) -> VotingHead:
@@ -54,6 +60,16 @@ def train_votes(
     sample = random.permutation(rows[rows >= 0])[:_WHITENING_WORDS]
     voter = _Voter(features[sample], len(corpus.parts), len(classes), seed)
     optimizer = torch.optim.Adam(voter.shared, RATE, fused=True)
+    settings: dict[str, Any] = {"steps": steps, "tradeoff": tradeoff, "lead": lead}
+    settings["tokeniser"] = corpus.tokeniser
+    if guard is not None:
+        # Below radius + 1, no text of the other class could be certified.
+        threshold = float(max(math.ceil(lead), radius + 1))
+        settings |= {"guard": guard, "threshold": threshold}
+        is_guarded = torch.from_numpy(classes == guard)
+        voter.guard(int(np.argmax(classes == guard)), corpus.parts)
+        optimizer.add_param_group({"params": [voter.spelling], "lr": SPELLING_RATE, "eps": 1e-4})
+    class_weight = torch.from_numpy(class_weights(targets, len(classes))).float()
     # An offset learns slowly from a tiny gradient, so that words of easy texts are left alone.
     optimizer.add_param_group({"params": [voter.offsets], "lr": OFFSET_RATE, "eps": 1e-4})
     schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -70,19 +86,21 @@ def train_votes(
             votes = scores.index_select(0, torch.from_numpy(places)) * weights[:, None]
             sums = votes.new_zeros(len(batch), len(classes))
             sums = sums.index_add(0, torch.from_numpy(owners), votes)
+            if guard is not None:
+                sums = torch.where(is_guarded, sums, threshold)
             truth = torch.from_numpy(targets[batch])
             handicap = lead * F.one_hot(truth, len(classes))
-            F.cross_entropy((sums - handicap) / (lead / 2), truth).backward()
+            F.cross_entropy((sums - handicap) / (lead / 2), truth, class_weight).backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
             if progress:
                 progress(step + 1, steps)
-    settings = {"steps": steps, "tradeoff": tradeoff, "lead": lead, "tokeniser": corpus.tokeniser}
-    graph, offsets = voter.export()
+    graph, offsets, spelling = voter.export()
     known = np.flatnonzero(rows >= 0)
     own_words = word_offsets([corpus.parts[word] for word in known], offsets[known])
-    return VotingHead("votes", "edits", classes.tolist(), graph, settings, tensors=own_words)
+    tensors = own_words if spelling is None else own_words | {"spelling": spelling}
+    return VotingHead("votes", "edits", classes.tolist(), graph, settings, tensors=tensors)
 
 
 class _Voter:
@@ -100,14 +118,32 @@ class _Voter:
         self.shared = [weights(WIDTH, sample.shape[1], 0.6), nn.Parameter(torch.zeros(WIDTH))]
         self.shared += [weights(outputs, WIDTH, 0.06), nn.Parameter(torch.zeros(outputs))]
         self.offsets = nn.Parameter(torch.zeros(words, outputs))
-
-    def scores(self, features: Tensor, words: Tensor) -> Tensor:
-        logits = self._graph().forward(features)
-        return (logits + self.offsets.index_select(0, words) @ self._spread.T).sigmoid()
+        self.spelling: nn.Parameter | None = None
 
     @torch.no_grad()
-    def export(self) -> tuple[Graph, Tensor]:
-        return self._graph().to("cpu", torch.float64), self.offsets @ self._spread.T
+    def guard(self, guarded: int, parts: list[str]) -> None:
+        """Its words then score by their spelling too, which makes up for the lost votes against."""
+        self.shared[-1] += FIRST_GUARDED_LOGIT * self._spread[guarded]
+        self.spelling = nn.Parameter(torch.zeros(SPELLING_ROWS, 1))
+        self._spellings = spellings(parts).astype(np.float32)
+
+    def scores(self, features: Tensor, words: Tensor) -> Tensor:
+        logits, own = self._graph().forward(features), self.offsets.index_select(0, words)
+        if self.spelling is not None:
+            spelt = self._spellings[words.numpy()]
+            own = own + F.embedding_bag(
+                torch.from_numpy(spelt.indices),
+                self.spelling,
+                torch.from_numpy(spelt.indptr[:-1]),
+                mode="sum",
+                per_sample_weights=torch.from_numpy(spelt.data),
+            )
+        return (logits + own @ self._spread.T).sigmoid()
+
+    @torch.no_grad()
+    def export(self) -> tuple[Graph, Tensor, Tensor | None]:
+        spelling = None if self.spelling is None else self.spelling @ self._spread.T
+        return self._graph().to("cpu", torch.float64), self.offsets @ self._spread.T, spelling
 
     def _graph(self) -> Graph:
         first, first_bias, last, last_bias = self.shared
