@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import (
@@ -20,7 +19,6 @@ from sqlalchemy import (
     event,
     exc,
     make_url,
-    text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -56,6 +54,7 @@ _BEGIN_ON_POSTGRES = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
     f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'"
 )
+_WITHOUT_FSYNC = ";SET LOCAL synchronous_commit = off"
 # Taking the lock at once makes a writer wait its turn, where an upgrade would fail.
 _BEGIN_ON_SQLITE = "BEGIN IMMEDIATE"
 _LOG_IN_USE = (
@@ -98,10 +97,11 @@ class Database:
         return self._reader.connect()
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction, committed unless the block raises."""
+    def writing(self, durable: bool = True) -> Iterator[Connection]:
+        """One transaction, committed unless the block raises. A crash may undo one not durable."""
+        haste = _WITHOUT_FSYNC if self.is_postgres and not durable else ""
         with self._writer.begin() as connection:
-            connection.exec_driver_sql(self._begin)
+            connection.exec_driver_sql(self._begin + haste)
             yield connection
 
     @contextmanager
@@ -179,20 +179,15 @@ def newest_first(
     return [kind.of(row) for row in rows[:limit]], rows[limit - 1].id if len(rows) > limit else None
 
 
-def take_key(
-    connection: Connection, table: Table, account_id: int, idempotency: Idempotency | None
-) -> dict[str, Any]:
-    """Free the key from an expired row that may still hold it; give the new row's columns."""
+def free_key(connection: Connection, table: Table, account_id: int, key: str) -> None:
+    """From an expired row that may still hold it."""
+    holder = table.update().filter_by(account_id=account_id, idempotency_key=key)
+    connection.execute(holder.values(idempotency_key=None))
+
+
+def key_columns(idempotency: Idempotency | None) -> dict[str, Any]:
     key, fingerprint = idempotency or (None, None)
-    if key:
-        connection.execute(_freeing_a_key(table), {"owner": account_id, "key": key})
     return {"idempotency_key": key, "fingerprint": fingerprint}
-
-
-@cache
-def _freeing_a_key(table: Table) -> Any:
-    held = "account_id = :owner AND idempotency_key = :key"
-    return text(f"UPDATE {table.name} SET idempotency_key = NULL WHERE {held}")
 
 
 def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -241,6 +236,7 @@ def _postgres_engine(url: URL, connections: int) -> Engine:
         hide_parameters=True,
         pool_size=connections,
         max_overflow=0,
+        pool_use_lifo=True,  # the backend that served last has its statements prepared
         pool_timeout=BUSY_SECONDS,
     )
 

@@ -66,7 +66,8 @@ def run_next_chunk(task: Task, queue: str) -> None:
     deadline = time.monotonic() + TASK_SECONDS
     try:
         for done in itertools.count():
-            with place.database.writing() as connection:
+            # A lease that a crash of the server undoes only makes its chunk run again.
+            with place.database.writing(durable=False) as connection:
                 claim = leases.claim_chunk(connection, queue, *terms)
             if claim is None:
                 break

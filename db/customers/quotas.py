@@ -53,6 +53,7 @@ class Standing(TypedRow):
     reserved_seconds: float
     active_jobs: int
     stored_bytes: int  # or reserved by active jobs
+    key_is_taken: bool  # the idempotency key that was asked about, even by an expired job
 
 
 def _total(column: Any, *conditions: Any) -> Any:
@@ -70,6 +71,7 @@ _EXPIRED_UPLOADS = (
     uploads.c.expires_at <= _NOW,
     ~exists().where(jobs.c.upload_id == uploads.c.id),
 )
+_KEY_HOLDER = jobs.c.account_id == _ACCOUNT, jobs.c.idempotency_key == bindparam("key")
 _STORED = (
     func.coalesce(holdings.c.stored_bytes, 0)
     + _total(classifiers.c.bytes, classifiers.c.account_id == _ACCOUNT)
@@ -89,6 +91,7 @@ _STANDING = (
             for name in ("reserved_queries", "reserved_seconds", "active_jobs")
         ),
         _STORED.label("stored_bytes"),
+        exists().where(*_KEY_HOLDER).label("key_is_taken"),
     )
     .outerjoin_from(accounts, holdings, holdings.c.account_id == accounts.c.id)
     .where(accounts.c.id == _ACCOUNT)
@@ -101,10 +104,10 @@ def lock_account(connection: Connection, account_id: int) -> None:
     connection.execute(_LOCK, {"account_id": account_id})
 
 
-def read_standing(connection: Connection, account_id: int) -> Standing:
+def read_standing(connection: Connection, account_id: int, key: str | None = None) -> Standing:
     moment = now()
     values = {"account_id": account_id, "now": moment, "month": moment.date().replace(day=1)}
-    return Standing.of(connection.execute(_STANDING, values).one())
+    return Standing.of(connection.execute(_STANDING, values | {"key": key}).one())
 
 
 def quotas_of(standing: Standing) -> Quotas:

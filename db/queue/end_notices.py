@@ -6,18 +6,10 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import Connection, text
-
 from db.database import OUTAGES, Database, is_behind_pooler
 
 CHANNEL = "job_ended"
 REMEMBERED = 256
-_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :job_id)")
-
-
-def announce(connection: Connection, job_id: str) -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(_NOTIFY, {"job_id": job_id})
 
 
 class Endings:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, insert, or_, select, text
 from db.catalog import classifiers
 from db.customers import quotas
 from db.customers.accounts import Caller
-from db.database import new_id, newest_first, now, take_key
+from db.database import key_columns, new_id, newest_first, now
 from db.errors import not_found
 from db.rows import EncoderRow, Idempotency, JobRow
 from db.storage import uploads
@@ -42,7 +42,9 @@ class NewJob:
     withheld: bool = False  # see `db.queue.billing`
 
 
-def admit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
+def admit_job(
+    connection: Connection, caller: Caller, new: NewJob, standing: quotas.Standing, limits: Limits
+) -> JobRow:
     """Under the account's lock, store a job and its inputs, or raise why it cannot be accepted."""
     account_id, plan, encoder = caller.account_id, new.plan, new.encoder
     if plan.classifier_id:
@@ -51,7 +53,6 @@ def admit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limit
     options, bulky = _set_apart(plan.options)
     own = [] if isinstance(new.inputs, str) else new.inputs
     stored_bytes = plan.result_bytes + len(bulky) + sum(block.stored_bytes for block in own)
-    standing = quotas.read_standing(connection, account_id)
     quotas.admit_work(standing, plan.queries, seconds, limits)
     quotas.admit_bytes(standing, stored_bytes, limits)
     if isinstance(new.inputs, str):
@@ -86,7 +87,7 @@ def admit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limit
         "retention_seconds": limits.retention_days * 86400,
         "created_at": now(),
     }
-    connection.execute(_ADD_JOB, row | take_key(connection, jobs, account_id, new.idempotency))
+    connection.execute(_ADD_JOB, row | key_columns(new.idempotency))
     if bulky:
         connection.execute(insert(job_options), {"job_id": row["id"], "options": bulky})
     return JobRow(**row)

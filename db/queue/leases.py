@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Row, and_, bindparam, exists, select, text, update
+from sqlalchemy import Connection, Row, and_, bindparam, exists, select, update
 
 from db.customers.accounts import NOT_PAUSED
 from db.database import now
@@ -42,11 +42,10 @@ _HELD = and_(chunks.c.id == bindparam("chunk_id"), chunks.c.lease == bindparam("
 _CHANGE_HELD = update(chunks).where(_HELD)
 _ANY_WAITING = select(exists().where(_WAITING).label("more_waiting"))
 _JOB = _ANY_WAITING.add_columns(jobs).where(jobs.c.id == bindparam("job_id"))
+_START = lifecycle.START_JOB.returning(*_JOB.selected_columns)
 _EXPIRED = select(chunks).where(
     chunks.c.lease.is_not(None), chunks.c.lease_expires_at < bindparam("now")
 )
-# A lease that a crash of the server undoes only makes its chunk run again.
-_WITHOUT_FSYNC = text("SET LOCAL synchronous_commit = off")
 
 
 def _runnable(missing: Iterable[str]) -> Any:
@@ -73,15 +72,12 @@ def claim_chunk(
     """Lease a chunk of the account whose turn it is."""
     in_turn, take = _statements(missing_methods)
     terms = {"lease": lease, "worker": worker, "lease_expires_at": _after(seconds)}
-    if connection.dialect.name == "postgresql":
-        connection.execute(_WITHOUT_FSYNC)
     for account in connection.scalars(in_turn, {"in_queue": queue}).all():
         wanted = {"in_queue": queue, "account": account}
         if chunk := connection.execute(take, wanted | terms).first():
             fairness.take_turn(connection, queue, account, chunk.seconds)
-            job = connection.execute(_JOB, {"in_queue": queue, "job_id": chunk.job_id}).one()
-            if job.status == "queued":
-                lifecycle.start_job(connection, job.id)
+            own = {"in_queue": queue, "job_id": chunk.job_id}
+            job = connection.execute(_START, own).first() or connection.execute(_JOB, own).one()
             return Claim(_chunk(chunk), JobRow.of(job), job.more_waiting)
     return None
 

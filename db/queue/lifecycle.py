@@ -12,12 +12,12 @@ from datetime import timedelta
 from itertools import compress
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from db.customers import quotas, usage, webhooks
 from db.customers.accounts import Caller
 from db.customers.quotas import Holding
-from db.database import now
+from db.database import free_key, now
 from db.queue import billing, end_notices, fairness
 from db.queue.billing import UNCOLLECTED_LIFE
 from db.queue.jobs import OPTIONS_APART, NewJob, admit_job, describe, find_repeat, get_job
@@ -32,9 +32,10 @@ _THIS_JOB = jobs.c.id == bindparam("job_id")
 _ADD_CHUNK = insert(chunks).inline()
 _LOCK = select(jobs).where(_THIS_JOB).with_for_update(key_share=True)
 _CHANGE = update(jobs).where(_THIS_JOB)
+_END = _CHANGE.returning(func.pg_notify(end_notices.CHANNEL, jobs.c.id))
 # A job that another transaction has locked is about to leave `queued` anyway.
 _UNLOCKED = select(jobs.c.id).where(_THIS_JOB, jobs.c.status == "queued").correlate(None)
-_START = (
+START_JOB = (
     update(jobs)
     .values(status="running")
     .where(
@@ -49,9 +50,13 @@ _TAKE_CHUNK = delete(chunks).where(
 def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
     """Store a job and its chunks and reserve its quota, or return the job that it repeats."""
     quotas.lock_account(connection, caller.account_id)
-    if new.idempotency and (repeat := find_repeat(connection, caller.account_id, new.idempotency)):
-        return repeat
-    job = admit_job(connection, caller, new, limits)
+    key = new.idempotency.key if new.idempotency else None
+    standing = quotas.read_standing(connection, caller.account_id, key)
+    if new.idempotency and standing.key_is_taken:
+        if repeat := find_repeat(connection, caller.account_id, new.idempotency):
+            return repeat
+        free_key(connection, jobs, caller.account_id, new.idempotency.key)
+    job = admit_job(connection, caller, new, standing, limits)
     add_chunks(connection, job, new.queue, new.plan.spans, bulk=len(new.plan.spans) > 1)
     quotas.add_holding(connection, job.account_id, Holding.of(job))
     return job
@@ -68,10 +73,6 @@ def add_chunks(
     shared = {"job_id": job.id, "account_id": job.account_id, "method": job.method or ""}
     shared |= {"queue": queue, "bulk": bulk, "strikes": strikes, "loading": False}
     connection.execute(_ADD_CHUNK, [shared | _columns(span) for span in spans])
-
-
-def start_job(connection: Connection, job_id: str) -> None:
-    connection.execute(_START, {"job_id": job_id})
 
 
 def take_chunk(connection: Connection, chunk: ChunkRow) -> JobRow | None:
@@ -153,7 +154,8 @@ def _columns(span: Span) -> dict[str, Any]:
 
 def _change(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
     changed = replace(job, **changes)
-    connection.execute(_CHANGE, {"job_id": job.id, **changes})
+    is_told = changed.finished_at and connection.dialect.name == "postgresql"
+    connection.execute(_END if is_told else _CHANGE, {"job_id": job.id, **changes})
     quotas.add_holding(connection, job.account_id, Holding.of(changed) - Holding.of(job))
     return changed
 
@@ -182,7 +184,6 @@ def _end(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow
     ended = _change(connection, job, changes)
     if job.webhook_url:
         webhooks.add_event(connection, job.account_id, job.webhook_url, describe(ended))
-    end_notices.announce(connection, job.id)
     return ended
 
 

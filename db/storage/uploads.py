@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, func, insert, select, text, update
 
 from db.customers import quotas
-from db.database import Database, new_id, newest_first, now, take_key
+from db.database import Database, free_key, key_columns, new_id, newest_first, now
 from db.errors import not_found
 from db.rows import Idempotency, UploadRow
 from db.storage.blobs import block_key, store_of
@@ -63,7 +63,9 @@ def store_upload(
             if idempotency and (twin := find_repeat(connection, account_id, idempotency)):
                 connection.execute(this.values(expires_at=now()))
                 return twin
-            keyed = take_key(connection, uploads, account_id, idempotency)
+            if idempotency:
+                free_key(connection, uploads, account_id, idempotency.key)
+            keyed = key_columns(idempotency)
             ready = this.values(ready=True, count=count, sizes=b"".join(sizes), **keyed)
             expiry = now() + timedelta(days=limits.retention_days)
             stored = ready.values(expires_at=expiry).returning(*_SHOWN)

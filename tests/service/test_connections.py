@@ -14,7 +14,7 @@ from sqlalchemy import text
 from db import schema
 from db.database import OUTAGES, Database, now
 from db.operations import backup
-from db.queue.end_notices import Endings
+from db.queue.end_notices import CHANNEL, Endings
 from reaas.errors import ReaasError
 from tests.service.stepped import SteppedService, inputs, job, quota, submit
 from tests.support.servers import PgBouncer, wait_until
@@ -84,6 +84,30 @@ def test_the_service_works_through_pgbouncer_and_leaves_nothing_in_its_sessions(
             with service.database.reading() as connection:
                 assert (connection.scalar(LIMIT), connection.scalar(PREPARED)) == ("0", 0)
                 assert connection.scalar(text("SELECT pg_listening_channels()")) is None
+
+
+def test_only_the_end_of_a_job_is_announced(postgres, tiny, tmp_path):
+    url = postgres.new_database()
+    with (
+        closing(SteppedService(Stack(tmp_path, database_url=url, chunk_seconds=1e-9))) as service,
+        psycopg.connect(url, autocommit=True) as listener,
+    ):
+        listener.execute(f"LISTEN {CHANNEL}")
+        service.stack.add_encoder("tiny", tiny)
+        alice = service.http("alice")
+        finished, cancelled = (submit(alice, inputs=inputs(2)) for _ in range(2))
+        service.run(service.claim())
+        alice.post(f"/v1/jobs/{cancelled}/cancel")
+        service.work()
+        notices = listener.notifies(timeout=30, stop_after=2)
+        assert [notice.payload for notice in notices] == [cancelled, finished]
+
+
+def test_a_hasty_transaction_leaves_the_next_one_durable(postgres):
+    with closing(Database(postgres.url(), connections=2)) as database:
+        for durable, setting in (False, "off"), (True, "on"):
+            with database.writing(durable) as connection:
+                assert connection.scalar(text("SHOW synchronous_commit")) == setting
 
 
 def test_an_sqlite_without_returning_is_named_at_once(monkeypatch, tmp_path):
