@@ -32,7 +32,7 @@ def test_a_training_input_costs_one_query_and_a_test_input_two_from_one_upload(f
     assert queries(client) == summary["queries_spent"]["total"] == 300 + 2 * 40
     assert summary["queries"] == {"per_training_input": 1, "per_test_input": 2}
     assert (network.seen.count("POST /v1/uploads"), uploads_left(client)) == (2, 0)
-    files = {"head.safetensors", "report.html", "results.csv", "summary.json"}
+    files = {"head.safetensors", "report.html", "results.csv", "summary.json", "suspects.csv"}
     assert {path.name for path in out.iterdir()} == files
 
 

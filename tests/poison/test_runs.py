@@ -10,6 +10,7 @@ import reaas
 from reaas.errors import ReaasError
 from tests.client.conftest import queries
 from tests.client.digits import digits
+from tests.client.files import read_results
 
 
 def three_digits(rows):
@@ -20,13 +21,8 @@ def three_digits(rows):
 TRAIN, TEST = three_digits(slice(600)), three_digits(slice(600, 750))
 
 
-def table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def answers(out):
-    return [(row["prediction"] or None, int(row["radius"])) for row in table(out / "results.csv")]
+    return [(row["prediction"] or None, int(row["radius"])) for row in read_results(out)]
 
 
 def page(out):
@@ -57,7 +53,9 @@ def test_a_head_is_trained_reused_hosted_checked_and_compared(client, command, t
     assert hosted.queries == len(TEST[0])
     np.savez(tmp_path / "few.npz", images=TEST[0][:3])
     command("predict", "few.npz", "--classifier", "digits", "--out", "evidence")
-    assert "did not see the training" in " ".join(command("check", "evidence").stdout.split())
+    (tmp_path / "keys.json").write_text(json.dumps(client.signing_keys()))
+    checked = command("check", "evidence", "--keys", "keys.json").stdout
+    assert "did not see the training" in " ".join(checked.split())
     command("compare", "first", "again", "--out", "both.html")
     assert "training rows added, removed or relabelled" in (tmp_path / "both.html").read_text()
 

@@ -22,6 +22,7 @@ from reaas.certification.purchases import (
 )
 from reaas.certification.report import STRESS_FILE, write_report
 from reaas.certification.request import CertifyRequest, open_request
+from reaas.certification.suspects import SUSPECTS_FILE, Suspects
 from reaas.data import Dataset, Source
 from reaas.errors import ReaasError, refuse_to_replace
 from reaas.schemas.classifiers import name_error
@@ -145,7 +146,21 @@ def run(
         (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
         method.keep(out, head)
         outcome.save(out, summary)
-        write_report(out, client, method, outcome, summary, marks, request, findings)
+        suspects = _save_suspects(out, request, trained)
+        if suspects and suspects.count:
+            say(f"Training labels in doubt: {suspects.count:,}; see {out / SUSPECTS_FILE}")
+        write_report(out, client, method, outcome, summary, marks, request, findings, suspects)
     for line in better_encoder(client, method, outcome):
         client.progress.say(line)
     return summary
+
+
+def _save_suspects(out: Path, request: CertifyRequest, trained: Trained) -> Suspects | None:
+    if request.train is not None and trained.left_out is not None:
+        suspects = Suspects.of(request.train, trained.head.classes, trained.left_out)
+        suspects.save(out)
+        return suspects
+    earlier = request.options.head_from
+    if earlier is None or not out.samefile(earlier):  # else they are still this head's
+        (out / SUSPECTS_FILE).unlink(missing_ok=True)
+    return None

@@ -20,6 +20,7 @@ from reaas.certification.curves import falling_curves
 from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
 from reaas.certification.request import CertifyRequest
+from reaas.certification.suspects import Suspects
 from reaas.report.charts import ReportChart, number_axis
 from reaas.report.intervals import Share
 from reaas.report.page import write_page
@@ -39,6 +40,7 @@ def write_report(
     marks: Sequence[float],
     request: CertifyRequest,
     findings: list[str],
+    suspects: Suspects | None,
 ) -> None:
     encoder, threat, labels = method.encoder, outcome.threat, outcome.test.labels
     radii = sorted(set(marks))
@@ -87,6 +89,7 @@ def write_report(
         confusion=labels and confusion(outcome),
         attack=_attack(outcome) if "attack_radius" in outcome.columns else None,
         examples=examples,
+        suspects=suspects,
         typical=typical,
         only=examples["typical"][0] if len(outcome.test) == 1 and examples["typical"] else None,
         changed=typical and threat.changed(typical["shown"], lead),

@@ -82,21 +82,30 @@ def overlap_notes(train: Dataset, test: Dataset, progress: Progress) -> list[str
     return notes + _contradictions([train, test], digests)
 
 
+def conflicting_copies(data: Dataset) -> list[list[int]]:
+    """For each input that is there under several labels, the positions of its copies."""
+    return _conflicts([*map(_fingerprint, data)], data.required_labels())
+
+
+def _conflicts(digests: Sequence[bytes | None], labels: Sequence[str | None]) -> list[list[int]]:
+    copies = defaultdict(list)
+    for position, (digest, label) in enumerate(zip(digests, labels, strict=True)):
+        if digest is not None and label is not None:
+            copies[digest].append(position)
+    return [group for group in copies.values() if len({labels[row] for row in group}) > 1]
+
+
 def _contradictions(parts: list[Dataset], digests: list[bytes | None]) -> list[str]:
-    labels = defaultdict(set)
-    first: dict[bytes, tuple[Dataset, int]] = {}
-    inputs = ((part, position) for part in parts for position in range(len(part)))
-    for digest, (part, position) in zip(digests, inputs, strict=True):
-        if digest is not None and part.labels is not None:
-            labels[digest].add(part.labels[position])
-            first.setdefault(digest, (part, position))
-    if not (mixed := [digest for digest, found in labels.items() if len(found) > 1]):
+    inputs = [(part, position) for part in parts for position in range(len(part))]
+    labels = [None if part.labels is None else part.labels[position] for part, position in inputs]
+    if not (mixed := _conflicts(digests, labels)):
         return []
 
-    def named(digest: bytes) -> str:
-        part, position = first[digest]
+    def named(group: list[int]) -> str:
+        part, position = inputs[group[0]]
         (name,) = part.select([position]) if part.modality == "text" else [part.ids[position]]
-        return f"{quoted([str(name)])} is {' and '.join(map(repr, sorted(labels[digest])[:3]))}"
+        own = sorted({str(labels[row]) for row in group})
+        return f"{quoted([str(name)])} is {' and '.join(map(repr, own[:3]))}"
 
     found = counted(len(mixed), f"{parts[0].modality} has", f"{parts[0].modality}s have")
     examples = "; ".join(map(named, mixed[:_NAMED_COPIES]))
