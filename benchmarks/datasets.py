@@ -35,7 +35,7 @@ def data_file(name, folder=None):
     folder = folder or os.environ.get("BENCHMARK_DATA")
     if not folder:
         if not SHARED.is_dir():
-            sys.exit("set BENCHMARK_DATA to a folder of data sets: see docs/benchmarks.md")
+            sys.exit("set BENCHMARK_DATA to a folder of data sets: see docs/results.md")
         return unpack(name)
     folder = Path(folder).expanduser().resolve()
     if ready := sorted(folder.glob(f"{name}.*")):
@@ -44,7 +44,7 @@ def data_file(name, folder=None):
     patterns = filter(None, [data, *OFFICIAL.get(data, ()), LOOSE_FILES.get(name)])
     source = next((path for pattern in patterns for path in sorted(folder.glob(pattern))), None)
     if source is None:
-        sys.exit(f"{folder} has no {name}: see docs/benchmarks.md")
+        sys.exit(f"{folder} has no {name}: see docs/results.md")
     # Named by its source, so that it is never taken for another folder's or for our copy.
     path = CONVERTED / fingerprint(str(source))[:12] / f"{name}.npz"
     if not path.exists():

@@ -1,7 +1,7 @@
 """The small-gain test: a bound on how far features move, given a range for each ReLU's slope.
 
 A ReLU's change is `c dz + sqrt(h) p / t` for some p with |p| <= |q|, where `q = t sqrt(h) dz`.
-M maps (input change, every p) to (g times the feature change, every q). docs/f2iperturb.md has
+M maps (input change, every p) to (g times the feature change, every q). docs/bounds.md has
 the argument that turns a bound on |M| into one on the features.
 
 |M| is proven by Lanczos steps from a random start. The k-th Lanczos vector is p_k(A) v for a known
