@@ -109,7 +109,7 @@ def backdoor():
     def answers(radius, bad_rows):
         """The plain head's labels, the partitions' labels, and their radii."""
         data = open_dataset(([*train, *bad[:bad_rows]], train.labels + [TARGET] * bad_rows))
-        features, partitions = rows[: len(data)], usual_partitions(radius)
+        features, partitions = rows[: len(data)], usual_partitions(radius, "image")
         plain = fit_ridge(features, np.searchsorted(classes, data.labels), len(classes))
         head = train_ensemble(Deck.of(data), features, partitions, radius, "image")
         leaders, radii = head.decide(inputs)
@@ -143,7 +143,7 @@ def speed():
         features[np.arange(count), targets] += 5
         data = open_dataset(([*map(str, range(count))], [f"{target:02}" for target in targets]))
         started = time.process_time()
-        train_ensemble(Deck.of(data), features, usual_partitions(radius), radius, "image")
+        train_ensemble(Deck.of(data), features, usual_partitions(radius, "image"), radius, "image")
         trained = time.process_time()
         our_ranking(data, features, targets)
         seconds = f"{trained - started:.1f}", f"{time.process_time() - trained:.1f}"

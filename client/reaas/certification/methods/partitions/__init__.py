@@ -13,7 +13,7 @@ class Options(MethodOptions):
     names, threats = ("partitions",), ("poison",)
     for_training = ("partitions",)
 
-    partitions: int | None = flag(int, "How many heads vote; else 4R + 5.", metavar="K")
+    partitions: int | None = flag(int, "How many heads vote; else set by R.", metavar="K")
 
     def __post_init__(self) -> None:
         if self.partitions is not None and not 3 <= self.partitions <= MAX_PARTITIONS:

@@ -7,14 +7,18 @@ from typing import Self
 
 import numpy as np
 
+from reaas.certification.methods.partitions import MAX_PARTITIONS
 from reaas.data import Dataset
 from reaas.data.inputs import input_sha256
 from reaas.errors import InputError
 
+# More voters make a larger lead, and each is weaker. Of texts there are usually more to go round.
+_PARTITIONS_A_ROW = {"image": 4, "text": 8}
 
-def usual_partitions(radius: int) -> int:
-    """From the radius alone: a count that followed the rows would let one row move every other."""
-    return 4 * radius + 5
+
+def usual_partitions(radius: int, modality: str) -> int:
+    """A count that followed from the rows would let one row move every other."""
+    return min(_PARTITIONS_A_ROW[modality] * radius + 5, MAX_PARTITIONS)
 
 
 def most_radius(voters: int) -> int:

@@ -19,7 +19,7 @@ from reaas.errors import DataError, ReaasError
 from reaas.progress import Tick
 
 # Chosen on other data, once and for all. Texts are the noisier.
-PENALTIES = {"image": 0.2, "text": 2.0}
+PENALTIES = {"image": 0.2, "text": 4.0}
 _ROUNDING = 1e-9  # of a score, as a share of its bias
 _SCORES_AT_ONCE = 2**21
 

@@ -39,8 +39,7 @@ class ByPartitions(Method[Options]):
         super().__init__(*arguments)
         saved = self.saved or {}
         self._radius = radius = int(self.run.radius or saved["radius"])
-        given = saved.get("partitions", self.options.partitions)
-        self._partitions = voters = given or min(usual_partitions(radius), MAX_PARTITIONS)
+        self._partitions = voters = saved.get("partitions") or self._partitions_for(radius)
         self._deck = cache(Deck.of)
         if radius > (most := most_radius(voters)):
             whose = "the head's " if saved else ""
@@ -107,11 +106,14 @@ class ByPartitions(Method[Options]):
         voting = 2 * head.seconds + head.widths[-1] * _SECONDS_A_SCORE
         return Price(np.ones(len(sizes), int), self.seconds("features"), voting)
 
+    def _partitions_for(self, radius: int) -> int:
+        return self.options.partitions or usual_partitions(radius, self.encoder.modality)
+
     def _check_reach(self, deck: Deck) -> None:
         if (reach := deck.reach(self._partitions)) >= self._radius:
             return
         # A smaller radius has fewer partitions, which may reach less still.
-        while reach > 0 and deck.reach(self.options.partitions or usual_partitions(reach)) < reach:
+        while reach > 0 and deck.reach(self._partitions_for(reach)) < reach:
             reach -= 1
         advice = f"{reach:,} is in reach, at best" if reach > 0 else "no radius is in reach"
         raise OptionError(
