@@ -2,8 +2,8 @@
 
     python -m benchmarks.text_edits [PART...]
 
-The parts are `results`, `attack`, `variation`, `scale`, `speed`, `guard` and `trade`; the default is
-all. All but the last two read what `results` leaves in out/text_edits.
+The parts are `results`, `attack`, `variation`, `scale`, `speed`, `guard` and `trade`; the default
+is all. All but the last two read what `results` leaves in out/text_edits.
 """
 
 import sys
