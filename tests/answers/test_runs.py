@@ -106,4 +106,5 @@ def test_a_rare_class_is_learnt_and_leads_the_verdict(client, tmp_path):
     page = html.unescape((tmp_path / "report.html").read_text())
     assert f"<h1>{caught} of {len(eights)} images of the rare class" in page
     assert f"It raised {alarms - caught} false alarm" in page
+    assert f"{caught / alarms:.1%} were." in page
     assert summary["unknown"] == 0 and "cannot say “none of these”" in page

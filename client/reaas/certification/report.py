@@ -51,7 +51,7 @@ def write_report(
     classes = class_rows(outcome, radii)
     rare = rare_class(classes) if labels else None
     ranked = weakest_first(classes, lead)
-    examples = _examples(client, encoder, outcome, _example_positions(outcome, lead))
+    examples = _examples(client, encoder, outcome, _example_positions(outcome, lead, rare))
     typical = next(iter(examples["typical"]), None) if lead else None
     write_page(
         out / REPORT_FILE,
@@ -118,7 +118,9 @@ def _attack(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _example_positions(outcome: Outcome, lead: float) -> dict[str, list[int]]:
+def _example_positions(
+    outcome: Outcome, lead: float, rare: ClassRow | None
+) -> dict[str, list[int]]:
     def by_radius(flags: np.ndarray) -> list[int]:
         return sorted(np.flatnonzero(flags).tolist(), key=lambda i: outcome.radii[i])
 
@@ -126,6 +128,8 @@ def _example_positions(outcome: Outcome, lead: float) -> dict[str, list[int]]:
     right = by_radius(outcome.counted)
     weakest = min(most, (len(right) + 1) // 2)
     proven = by_radius(outcome.certified(lead)) or right or by_radius(outcome.mistaken)
+    if rare:
+        proven = [i for i in proven if outcome.predictions[i] == rare.name] or proven
     return {
         "wrong": by_radius(outcome.mistaken)[::-1][:most],
         "abstained": by_radius(outcome.abstained)[:most],
