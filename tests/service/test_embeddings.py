@@ -159,6 +159,29 @@ def test_errors_have_openais_shape_and_cost_nothing(customer):
 
 
 @pytest.mark.parametrize("servers", ["embedded"], indirect=True)
+def test_langchain_works_with_the_manual_s_settings(service, tmp_path):
+    from langchain_openai import OpenAIEmbeddings
+
+    save_encoder(encoder := random_encoder("pooled"), tmp_path / "words")
+    service.stack.add_encoder("words", tmp_path / "words")
+    long = "film " * (encoder.lexicon.max_words + 1)
+    with service.serving(), openai.DefaultHttpxClient(trust_env=False) as http:
+        embeddings = OpenAIEmbeddings(
+            model="words",
+            base_url=f"{service.stack.url}/v1",
+            api_key=service.stack.key("alice"),
+            check_embedding_ctx_length=False,
+            http_client=http,
+        )
+        np.testing.assert_array_equal(embeddings.embed_documents(TEXTS), encoder.features(TEXTS))
+        assert embeddings.embed_query(TEXTS[0]) == encoder.features(TEXTS)[0].tolist()
+        with pytest.raises(openai.BadRequestError, match="truncate"):
+            embeddings.embed_query(long)
+        embeddings.model_kwargs = {"extra_body": {"truncate": True}}
+        assert embeddings.embed_query(long) == encoder.features([long])[0].tolist()
+
+
+@pytest.mark.parametrize("servers", ["embedded"], indirect=True)
 def test_the_rate_limit_has_openais_shape_and_says_when_to_return(make_service):
     alice = make_service(requests_per_minute=1).http("alice")
     _, limited = (alice.get("/v1/models") for _ in range(2))
