@@ -42,6 +42,7 @@ class EncoderFacts:
     # Feature units for each unit of L2 in an image of `input_shape`.
     lipschitz_constant: float | None = None
     max_words: int | None = None
+    prompt_tokens: int = 0  # run with every text, even a single word
     warnings: list[str] = field(default_factory=list)
     noise: tuple[float, float] | None = None  # the least and greatest sigma it was adapted for
     precision: Precision = "float32"  # of draws and views
@@ -99,4 +100,4 @@ class EncoderFacts:
         words = np.minimum(sizes / CHARACTERS_A_WORD, self.max_words or np.inf)
         # Encoders of word vectors are so quick that a short text's overhead is most of its cost.
         least_words = WORDS_A_COST if self.has_synonyms else 1
-        return cost * np.maximum(words, least_words) / WORDS_A_COST
+        return cost * (np.maximum(words, least_words) + self.prompt_tokens) / WORDS_A_COST

@@ -1,13 +1,16 @@
 """Opening an encoder from the hub, a model's folder or an encoder file, with a provider's flags."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from models.encoder import MALFORMED, EncoderError
 from models.files import load_encoder
 from models.pretrained.library import checked_encoder
+from models.pretrained.modules import Modules
 from models.pretrained.published import Published, check_config, check_size, read_json
 from models.pretrained.sentences import SentenceEncoder
 from models.pretrained.vision import VisionEncoder
@@ -20,11 +23,13 @@ _TAKERS = {
     "layers": "image models of transformers",
     "precision": "image models of transformers",
     "adapter": "image models of transformers",
+    "prompt": "text models of transformers",
 }
 HUB_PREFIX = "hf:"
 # Weights as safetensors, settings and tokenisers. Never code or pickles.
 _WANTED = ["model.safetensors", "model-*-of-*.safetensors", "*.json", "vocab.txt", "merges.txt"]
 _WANTED += ["*.model"]
+_WANTED += [f"[0-9]*_*/{name}" for name in _WANTED]  # a module's folder, as 2_Dense
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*"]
 
 
@@ -42,11 +47,15 @@ def open_source(source: str | Path | bytes) -> Any:
 def open_folder(folder: Path, provenance: dict[str, Any]) -> VisionEncoder | SentenceEncoder:
     """A model in the hub's layout."""
     try:
-        published = Published.read(folder)
-        is_for_texts = "vocab_size" in published.image_config
-        encoder = (SentenceEncoder.from_folder if is_for_texts else checked_encoder)(
-            folder, published
-        )
+        modules = Modules.read(folder)
+        published = Published.read(modules.network)
+        encoder: VisionEncoder | SentenceEncoder
+        if published.takes_texts:
+            encoder = SentenceEncoder.from_modules(modules, published)
+        elif modules.dense:
+            raise EncoderError("Dense modules are served only after a text model")
+        else:
+            encoder = checked_encoder(modules.network, published)
         return replace(encoder, provenance=encoder.provenance | provenance)
     except MALFORMED as error:
         raise EncoderError(f"the model's settings are malformed: {error!r}") from error
@@ -74,11 +83,7 @@ def download(source: str) -> Path:
         disable_progress_bars()
     name, _, revision = source.removeprefix(HUB_PREFIX).partition("@")
     try:
-        # The small file first, so that a model that we cannot run is refused at once.
-        config = Path(hub.hf_hub_download(name, "config.json", revision=revision or None))
-        check_config(read_json(config))
-        # Its folder is named after its commit. The rest must come from that one, not from a newer.
-        commit = config.parent.name
+        commit = _checked_commit(partial(hub.hf_hub_download, name, revision=revision or None))
         wanted = {"revision": commit, "allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
         if not hub.is_offline_mode():
             files = hub.snapshot_download(name, dry_run=True, **wanted)
@@ -105,3 +110,20 @@ def download(source: str) -> Path:
             f"{name} could not be downloaded from the hub ({cause}). Try again, or download it "
             "elsewhere and give its folder"
         ) from error
+
+
+def _checked_commit(fetch: Callable[[str], str]) -> str:
+    """Fetch a small file first, so that a model that we cannot run is refused at once.
+
+    Its folder is named after its commit. The rest must come from that one, not from a newer.
+    """
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    # With its network in 0_Transformer, a model has no config.json, or one of a version alone.
+    try:
+        path = Path(fetch("config.json"))
+    except RemoteEntryNotFoundError:
+        return Path(fetch("modules.json")).parent.name
+    if "__version__" not in (config := read_json(path)):
+        check_config(config)
+    return path.parent.name

@@ -1,1 +1,6 @@
 """Encoders that others trained, run by transformers or onnxruntime. No bound gets through them."""
+
+import os
+
+# Left alone, transformers fetches compiled code from the hub for some layers, and runs it.
+os.environ["USE_HUB_KERNELS"] = "NO"

@@ -39,6 +39,7 @@ def examine_runtime(encoder: RuntimeEncoder) -> tuple[RuntimeEncoder, EncoderFac
 def examine_sentences(encoder: SentenceEncoder) -> tuple[SentenceEncoder, EncoderFacts]:
     texts = ["the cat sat on a mat " * 100, "we sell old red cars " * 100]
     with running(), one_thread():
+        prompt_tokens = encoder.prompt_tokens()
         _check_features(partial(encoder.features, texts))
         tokens = sum(len(encoder.read(text)[0]) for text in texts)
         seconds = _seconds(partial(encoder.features, texts)) / tokens
@@ -47,7 +48,8 @@ def examine_sentences(encoder: SentenceEncoder) -> tuple[SentenceEncoder, Encode
         methods=[],
         default_method="",
         costs={"features": seconds * _COSTED_WORDS * _TOKENS_A_WORD},
-        max_words=encoder.max_tokens,
+        max_words=encoder.token_limit - prompt_tokens,
+        prompt_tokens=prompt_tokens,
     )
 
 

@@ -48,7 +48,15 @@ def image_output(network: nn.Module, **inputs: Any) -> Any:
     is_own_oblong = getattr(network.config, "image_size", 0) == [*inputs["pixel_values"].shape[2:]]
     if "interpolate_pos_encoding" in signature.parameters and not is_own_oblong:
         inputs["interpolate_pos_encoding"] = True
+    if network.config.model_type == "vit_mae":
+        inputs["noise"] = _patches_in_order(inputs["pixel_values"], network.config.patch_size)
     return run(**inputs)
+
+
+def _patches_in_order(images: Tensor, side: int) -> Tensor:
+    """ViT-MAE sorts its patches by random numbers unless given some, which moves the last bits."""
+    count, _, height, width = images.shape
+    return torch.arange((height // side) * (width // side), device=images.device).expand(count, -1)
 
 
 def own_features(network: nn.Module, output: Any) -> Tensor:

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from models.encoder import EncoderError, prefixed, tensors_under
+from models.pretrained.modules import Dense, Modules
 from models.pretrained.pooling import check_pooling, pool
 from models.pretrained.published import Published, read_json
 from reaas.errors import InputError
@@ -31,6 +32,7 @@ _POOLINGS = {
     "lasttoken": "last",
 }
 _SETTINGS = ("pooling", "normalised", "max_tokens", "prompt", "lower_case")
+_SKIPS_PROMPT = "pooling_skips_prompt"  # in a provenance
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,18 @@ class SentenceEncoder:
     tokeniser: bytes  # as the `tokenizers` library saves it
     pooling: str
     normalised: bool
-    max_tokens: int
+    max_tokens: int  # as the model states it; see `token_limit`
     prompt: str = ""
     lower_case: bool = False
+    dense: Sequence[Dense] = ()
     terms: str = ""
     provenance: dict[str, Any] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def __post_init__(self) -> None:
         check_pooling(self.pooling)
+        if self.prompt and self.provenance.get(_SKIPS_PROMPT):
+            raise EncoderError("a pooling that leaves out the prompt is not supported")
 
     @cached_property
     def dimension(self) -> int:
@@ -61,6 +66,23 @@ class SentenceEncoder:
     @cached_property
     def network(self) -> nn.Module:
         return self.published.network(self.device)
+
+    @cached_property
+    def token_limit(self) -> int:
+        """RoBERTa and its kin count positions from after the padding's, so fewer tokens fit."""
+        table = getattr(getattr(self.network, "embeddings", None), "position_embeddings", None)
+        if table is None or getattr(table, "padding_idx", None) is None:
+            return self.max_tokens
+        return min(self.max_tokens, len(table.weight) - table.padding_idx - 1)
+
+    def prompt_tokens(self) -> int:
+        """How many of `token_limit` the prompt takes. It must leave room for a text."""
+        if not self.prompt:
+            return 0
+        tokens, read = self.read("a")
+        if read["cut_short"]:
+            raise EncoderError(f"the prompt fills the {self.token_limit:,} tokens that are read")
+        return len(tokens) - len(self._tokeniser.encode("a"))
 
     def read(self, text: str, limit: int | None = None) -> tuple[list[int], dict[str, Any]]:
         """The text's tokens. A text of more than `limit` words is refused."""
@@ -105,6 +127,8 @@ class SentenceEncoder:
         mask = (torch.arange(longest, device=self.device) < lengths[:, None]).long()
         tokens = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
         features = pool(self.pooling, tokens, mask.float())
+        for layer in self.dense:
+            features = layer(features)
         return (F.normalize(features) if self.normalised else features).cpu().numpy()
 
     @cached_property
@@ -114,13 +138,17 @@ class SentenceEncoder:
         except Exception as error:  # the library raises nothing narrower
             raise EncoderError(f"the tokeniser is damaged: {error}") from error
         tokeniser.no_padding()
-        tokeniser.enable_truncation(self.max_tokens)
+        tokeniser.enable_truncation(self.token_limit)
         return tokeniser
 
     def to_file(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = prefixed("network/", self.published.weights)
         tensors["tokeniser"] = torch.frombuffer(bytearray(self.tokeniser), dtype=torch.uint8)
         header = {name: getattr(self, name) for name in ("backend", *_SETTINGS)}
+        for index, layer in enumerate(self.dense):
+            tensors |= prefixed(f"dense/{index}/", layer.weights)
+        if self.dense:  # so that an encoder without any keeps its digest
+            header["dense"] = [layer.activation for layer in self.dense]
         return tensors, header | {"config": self.published.config}
 
     @classmethod
@@ -131,34 +159,33 @@ class SentenceEncoder:
             Published(header["config"], tensors_under("network/", tensors)),
             tensors["tokeniser"].numpy().tobytes(),
             **{name: header[name] for name in (*_SETTINGS, "terms", "provenance")},
+            dense=[
+                Dense(activation, tensors_under(f"dense/{index}/", tensors))
+                for index, activation in enumerate(header.get("dense", ()))
+            ],
             device=device,
         )
 
     @classmethod
-    def from_folder(cls, folder: Path, published: Published) -> "SentenceEncoder":
+    def from_modules(cls, modules: Modules, published: Published) -> "SentenceEncoder":
         """A model without the files of sentence-transformers gets the mean of its tokens."""
-        modules = {
-            module["type"].rpartition(".")[2]: folder / module["path"]
-            for module in read_json(folder / "modules.json", [])
-        }
-        if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
-            raise EncoderError(f"the model's {min(others)} module is not supported")
-        settings = read_json(folder / "sentence_bert_config.json", {})
-        prompts = read_json(folder / "config_sentence_transformers.json", {})
-        prompt = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
-        pooling = read_json(modules["Pooling"] / "config.json") if "Pooling" in modules else {}
-        if prompt and not pooling.get("include_prompt", True):
-            raise EncoderError("a pooling that leaves out the prompt is not supported")
-        tokeniser, longest = _tokeniser_of(folder)
+        # Early releases named this file after the network, as sentence_roberta_config.json.
+        named = sorted(modules.network.glob("sentence_*_config.json"))
+        settings = read_json(named[0]) if named else {}
+        prompts = read_json(modules.root / "config_sentence_transformers.json", {})
+        pooling = read_json(modules.pooling / "config.json") if modules.pooling else {}
+        tokeniser, longest = _tokeniser_of(modules.network)
         positions = published.config.get("max_position_embeddings") or MAX_TOKENS
         return cls(
             published,
             tokeniser,
             _pooling_of(pooling),
-            normalised="Normalize" in modules,
+            normalised=modules.normalised,
             max_tokens=min(settings.get("max_seq_length") or longest, positions, MAX_TOKENS),
-            prompt=prompt,
+            prompt=prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), ""),
             lower_case=bool(settings.get("do_lower_case")),
+            dense=modules.dense,
+            provenance={} if pooling.get("include_prompt", True) else {_SKIPS_PROMPT: True},
         )
 
 

@@ -62,6 +62,9 @@ def add(
     precision: Annotated[
         str | None, typer.Option(help="Of draws and views: bfloat16 (the default) or float32.")
     ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help='Goes before every text, as "query: ".')
+    ] = None,
     account: Accounts = None,
 ) -> None:
     """Register an encoder: find out what it can certify, and what that costs."""
@@ -69,6 +72,7 @@ def add(
     sides = parse_numbers("--shape", shape, int)
     settings: dict[str, Any] = {"size": size, "pooling": pooling, "adapter": adapter}
     settings |= {"precision": precision, "layers": parse_numbers("--layers", layers, int)}
+    settings["prompt"] = prompt
 
     def prepare() -> "PreparedEncoder":
         from models.registration import prepare_encoder

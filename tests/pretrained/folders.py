@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 
 SIZE = 16
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
@@ -53,6 +54,35 @@ def text_folder(folder, pooling="mean_tokens", normalised=True, max_tokens=12, w
         "sentence_bert_config.json": {"max_seq_length": max_tokens},
     }.items():
         (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+def edit_modules(folder, edit):
+    edit(modules := json.loads((folder / "modules.json").read_text()))
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+def add_dense(folder, inputs, outputs, activation="activation.Tanh", bias=True):
+    """Put a Dense module before a text folder's Normalize, and return its own folder."""
+    (own := folder / f"{2 + len(list(folder.glob('*_Dense')))}_Dense").mkdir()
+    weights = torch.nn.Linear(inputs, outputs, bias).state_dict(prefix="linear.")
+    save_file(weights, own / "model.safetensors")
+    config = {"in_features": inputs, "out_features": outputs, "bias": bias}
+    config["activation_function"] = f"torch.nn.modules.{activation}"
+    (own / "config.json").write_text(json.dumps(config))
+    module = {"path": own.name, "type": "sentence_transformers.models.Dense"}
+    edit_modules(folder, lambda modules: modules.insert(-1, module))
+    return own
+
+
+def move_network(folder):
+    """Lay a text folder out as early releases of sentence-transformers did."""
+    (inner := folder / "0_Transformer").mkdir()
+    for path in list(folder.iterdir()):
+        if path.is_file() and path.name != "modules.json":
+            path.rename(inner / path.name)
+    (folder / "config.json").write_text(json.dumps({"__version__": "0.3.8"}))
+    edit_modules(folder, lambda modules: modules[0].update(path=inner.name))
     return folder
 
 

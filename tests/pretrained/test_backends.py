@@ -125,6 +125,8 @@ def configured(**changes):
         (drop_a_tensor, "lack 1 tensors"),
         (configured(auto_map={"AutoModel": "own.Model"}), "remote code"),
         (configured(model_type="unheard-of"), "no model of the type 'unheard-of'"),
+        (configured(model_type=None, pretrained_cfg={}), "a checkpoint of timm"),
+        (configured(model_type="timm_wrapper"), "a checkpoint of timm"),
         (configured(hidden_size=32), "does not run"),
         (configured(hidden_size="wide"), "config.json is malformed"),
     ],

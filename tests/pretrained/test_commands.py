@@ -10,7 +10,7 @@ from db.catalog import encoders
 from models.encoder import EXAMINATION
 from reaas.errors import ReaasError
 from service.cli import app
-from tests.pretrained.folders import image_folder, smooth_images
+from tests.pretrained.folders import image_folder, smooth_images, text_folder
 from tests.support.servers import free_port
 from tests.support.stack import Stack
 from tests.support.tiny import save_tiny_encoder
@@ -38,6 +38,15 @@ def run(stack):
 def served(stack):
     with stack.database.reading() as connection:
         return {it.name: it for it in encoders.served_encoders(connection)}
+
+
+def test_a_prompt_makes_another_encoder(stack, run, tmp_path):
+    folder = text_folder(tmp_path / "model")
+    run("encoders", "add", "plain", folder)
+    run("encoders", "add", "prompted", folder, "--prompt", "the film ")
+    plain, prompted = (served(stack)[name] for name in ("plain", "prompted"))
+    assert plain.digest != prompted.digest
+    assert (plain.facts.max_words, prompted.facts.max_words) == (12, 10)
 
 
 def test_a_provider_adds_a_model_adapts_it_and_serves_it_to_one_account(stack, run, tmp_path):

@@ -14,11 +14,18 @@ import torch.nn.functional as F
 
 import reaas
 from models.encoder import EncoderError
-from models.ready import READY_MADE
+from models.ready import READY_MADE, ReadyMade
 from models.registration import prepare_encoder
 from models.sources import download
 from service.registration import register
-from tests.pretrained.folders import image_folder, library_output, smooth_images
+from tests.pretrained.folders import (
+    add_dense,
+    image_folder,
+    library_output,
+    move_network,
+    smooth_images,
+    text_folder,
+)
 from tests.service.conftest import real_servers, servers
 from tests.support.servers import free_port
 from tests.support.stack import Stack
@@ -125,7 +132,8 @@ def hub_answer(path, folder):
     for word, (status, code) in refusals.items():
         if word in path:
             return status, {"X-Error-Code": code}, b""
-    files = {it.name: it.read_bytes() for it in folder.iterdir()}
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     if "pickled" in path:
         files["pytorch_model.bin"] = files.pop("model.safetensors")
     digests = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
@@ -138,12 +146,34 @@ def hub_answer(path, folder):
         siblings = [{"rfilename": name} for name in files]
         commit = COMMIT if COMMIT in path else NEWER
         return 200, {}, json.dumps({"id": "a/b", "sha": commit, "siblings": siblings}).encode()
-    name = path.rpartition("/")[2]
+    name = path.partition("/resolve/")[2].partition("/")[2]
+    if name not in files:
+        return 404, {"X-Error-Code": "EntryNotFound"}, b""
     return 200, {"X-Repo-Commit": COMMIT, "ETag": digests[name]}, files[name]
 
 
 def test_a_model_from_a_hub_is_the_same_as_from_its_folder(own_hub, tmp_path):
     assert prepare_encoder("hf:org/fine@main").digest == prepare_encoder(tmp_path / "model").digest
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_modules_in_folders_of_their_own_are_downloaded(has_config, own_hub, tmp_path):
+    (tmp_path / "model/preprocessor_config.json").unlink()
+    add_dense(folder := move_network(text_folder(tmp_path / "model")), 16, 8)
+    if not has_config:
+        (folder / "config.json").unlink()
+    assert prepare_encoder("hf:org/fine").digest == prepare_encoder(folder).digest
+
+
+def test_a_ready_made_model_takes_the_main_branch_only_where_its_revision_is_absent(
+    own_hub, tmp_path, capsys
+):
+    checksum = hashlib.sha256((tmp_path / "model/model.safetensors").read_bytes()).hexdigest()
+    pinned = ReadyMade("", "hf:org/fine", COMMIT, checksum, "")
+    digest, main = pinned.prepare().digest, tmp_path / "cache/models--org--fine/refs/main"
+    assert not main.exists() and "Note" not in capsys.readouterr().err
+    assert replace(pinned, revision=NEWER).prepare().digest == digest
+    assert main.exists() and f"so this is {COMMIT}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,15 @@ from models.files import encoder_bytes, encoder_digest, load_encoder
 from models.pretrained.published import Published
 from models.pretrained.vision import VisionEncoder
 from models.registration import examined, prepare_encoder
-from tests.pretrained.folders import MEAN, SIZE, STD, image_folder, library_output, smooth_images
+from tests.pretrained.folders import (
+    MEAN,
+    SIZE,
+    STD,
+    change_json,
+    image_folder,
+    library_output,
+    smooth_images,
+)
 
 SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 2}
@@ -23,6 +31,7 @@ TOWERS = {"vision_config": TOWER, "text_config": TEXT}
 SQUARE = {"size": {"height": 32, "width": 32}}
 CROPPED = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
 MOBILE = {"image_size": 32, "hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7}
+DECODER = {f"decoder_{name}": value for name, value in SMALL.items()}
 EFFICIENT = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}
 
 
@@ -32,6 +41,11 @@ def pooled(network, inputs):
 
 def class_token(network, inputs):
     return network(**inputs).last_hidden_state[:, 0]
+
+
+def unmasked_class_token(network, inputs):
+    network.config.mask_ratio = 0.0
+    return class_token(network.vit, inputs)
 
 
 def of_image_tower(network, inputs):
@@ -60,6 +74,8 @@ MODELS = {
         {"size": {"shortest_edge": 32}},
         pooled,
     ),
+    "beit": ("BeitModel", TOWER | {"use_relative_position_bias": True}, SQUARE, pooled),
+    "mae": ("ViTMAEForPreTraining", TOWER | DECODER, SQUARE, unmasked_class_token),
     "clip": ("CLIPModel", TOWERS, CROPPED, of_image_tower),
     "siglip": ("SiglipModel", TOWERS, SQUARE, of_image_tower),
     "clip tower": ("CLIPVisionModelWithProjection", TOWER, CROPPED, projected),
@@ -100,6 +116,28 @@ def test_a_model_gives_its_library_s_features(name, tmp_path):
     images = torch.from_numpy(pixels / 255).permute(0, 3, 1, 2)
     drawn = replace(encoder, precision="float32").noisy_features(images, 0.1)
     np.testing.assert_allclose(drawn, wanted, atol=1e-4 * scale)
+
+
+@pytest.mark.parametrize("name", ["beit", "mae"])
+def test_a_draw_has_the_same_bits_each_time_and_at_another_size(name, tmp_path):
+    saved(name, tmp_path)
+    encoder = load_encoder(prepare_encoder(tmp_path, size=48, pooling="mean").content)
+    images = torch.rand(2, 3, 48, 48)
+    first, again = (replace(encoder, precision="float32").forward(images) for _ in range(2))
+    assert torch.equal(first, again)
+    assert np.array_equal(*(encoder.noisy_features(images, 0.1) for _ in range(2)))
+
+
+def test_no_kernel_comes_from_the_hub_even_if_a_tower_asks(tmp_path):
+    from transformers.integrations.hub_kernels import register_kernel_mapping_transformers
+
+    saved("clip", tmp_path)
+    asking = {"attn_implementation": "no such kernel", "experts_implementation": "no such kernel"}
+    change_json(tmp_path / "config.json", vision_config=TOWER | asking)
+    config = load_encoder(prepare_encoder(tmp_path).content).network.config
+    assert config.vision_config._attn_implementation == "sdpa"
+    with pytest.raises(ValueError, match="Hub kernels are disabled"):
+        register_kernel_mapping_transformers()
 
 
 def test_a_model_whose_processor_does_more_than_ours_is_refused(tmp_path):
