@@ -169,7 +169,8 @@ def published(arguments, encoder, head, grid):
         view_features(plain, full, image, [full.views[number] for number in numbers])
         for image, numbers in zip(images, drawn, strict=True)
     ]
-    theirs = replace(head, classes=classes.tolist(), graph=steady_head(np.stack(features), targets))
+    graph, margin = steady_head(np.stack(features), targets)
+    theirs = replace(head, classes=classes.tolist(), graph=graph, settings={"margin": margin})
     images, labels = sample(f"{arguments.dataset}-test", arguments.count)
     single = replace(grid, has_pairs=False)
     view_features(encoder, single, images[0], single.views)  # loads the network

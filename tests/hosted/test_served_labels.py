@@ -152,7 +152,9 @@ CASES = {
         {"max_draws": 13},
     ),
     **{
-        name: Case("plane", sector_head(name, radius=0.25, masks=3), images(20), with_stickers)
+        name: Case(
+            "plane", sector_head(name, radius=0.25, masks=3, margin=1e-3), images(20), with_stickers
+        )
         for name in ("masks", "double-masks")
     },
     "synonyms": Case("words", random_head(3, seed=1), texts(150), with_synonyms),

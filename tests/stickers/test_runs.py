@@ -136,7 +136,7 @@ def test_what_cannot_be_proven_is_refused_before_anything_is_spent(
 
 
 @pytest.mark.parametrize(
-    "settings", [{"masks": 7}, {"masks": 1}, {"masks": 4.0}, {"radius": 1.0}, {"radius": None}]
+    "settings", [{"masks": 7}, {"masks": 1}, {"masks": 4.0}, {"radius": 1.0}, {"margin": -1.0}]
 )
 def test_a_head_with_other_masks_than_these_is_neither_hosted_nor_used(
     settings, runs, stepped, sdk, data, tmp_path

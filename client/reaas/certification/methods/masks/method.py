@@ -137,6 +137,8 @@ class ByMasks(Method[Options]):
         has_radius = isinstance(radius, float) and 0 < radius < 1
         if not (has_radius and type(side) is int and LEAST_MASKS <= side <= MOST_MASKS):
             raise ReaasError("the saved head is damaged: it does not say which masks it has")
+        if not (isinstance(margin := head.settings.get("margin"), float) and margin > 0):
+            raise ReaasError("the saved head is damaged: it has no margin")
         return head
 
     @classmethod
@@ -144,6 +146,7 @@ class ByMasks(Method[Options]):
         if file.number("radius") >= 1:
             raise DataError("the head's radius is a share of the image's side, so below 1")
         file.whole_number("masks", LEAST_MASKS, MOST_MASKS)
+        file.number("margin")
         return file.take_graph()
 
     def price(self, head: "HeadFacts", sizes: np.ndarray) -> Price:

@@ -23,10 +23,10 @@ from reaas.sdk.results import Results
 
 
 def votes(head: Head, features: np.ndarray) -> list[Vote]:
-    """A lead leaves room for rounding, so a clear vote is the same in any batch."""
+    """A lead leaves room for the head's rounding and margin, so a clear vote does not waver."""
     logits, errors = head.rounding.at(torch.tensor(features, dtype=torch.float64))
     top = logits.topk(2, dim=1).values
-    leads = (top[:, 0] - top[:, 1] - 2 * errors).nan_to_num(0.0)
+    leads = (top[:, 0] - top[:, 1] - 2 * errors - head.settings["margin"]).nan_to_num(0.0)
     return [*map(Vote, logits.argmax(dim=1).tolist(), leads.tolist())]
 
 
@@ -96,12 +96,12 @@ class TrainingViews:
         classes, targets = np.unique([labels[position] for position in read], return_inverse=True)
         if len(classes) < 2:
             raise DataError("fewer than two classes have a training input that could be read")
-        graph = steady_head(np.stack([self._rows[position] for position in read]), targets)
+        graph, margin = steady_head(np.stack([self._rows[position] for position in read]), targets)
         return Head(
             "linear",
             DOUBLE if grid.has_pairs else SINGLE,
             classes.tolist(),
             graph,
-            {"radius": grid.radius, "masks": grid.side},
+            {"radius": grid.radius, "masks": grid.side, "margin": margin},
             encoder_digest=self._purchases.encoder.digest,
         )
