@@ -81,7 +81,11 @@ class Published:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         check_config(self.config)
-        settings = _without_foreign_code(self.config)
+        settings = {
+            name: value
+            for name, value in self.config.items()
+            if not name.startswith("_") and name not in _FOREIGN_CODE
+        }
         if settings["model_type"] == "vit_mae":
             settings["mask_ratio"] = 0.0  # as published, it drops most patches at random
         try:
@@ -104,15 +108,6 @@ class Published:
         ):
             return getattr(transformers, projecting)
         return model
-
-
-def _without_foreign_code(config: dict[str, Any]) -> dict[str, Any]:
-    """At every depth, since a tower has a config of its own."""
-    return {
-        name: _without_foreign_code(value) if isinstance(value, dict) else value
-        for name, value in config.items()
-        if not name.startswith("_") and name not in _FOREIGN_CODE
-    }
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
