@@ -59,6 +59,7 @@ def test_another_library_verifies_a_certificate_from_the_published_keys_alone(se
         **{"kind": "predictions", "job": done["id"], "index": 1, "count": 2, "input_id": "photo"},
         **{"encoder": "tiny", "encoder_digest": served(service).digest, "reference": "case 7"},
         **{"certifier": "margin", "threat": "l2", "draws": 0},
+        **{"guess": row["label"], "confidence": None, "declined": None},
         **{"version": 1, "width": 8, "height": 8, "channels": 3, "precision": "float32"},
         "input_sha256": hashlib.sha256(b64decode(image["image"])).hexdigest(),
         "classifier_digest": hashlib.sha256(content).hexdigest(),

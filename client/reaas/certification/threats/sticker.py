@@ -11,7 +11,6 @@ from reaas.certification.threats.threat import Threat
 from reaas.data import RawInput, to_pixels
 from reaas.errors import InputError, OptionError
 from reaas.report.radius_text import radius_name
-from reaas.schemas.views import hidden_pixels
 from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
@@ -46,6 +45,8 @@ class Picture:
         return pixels
 
     def without(self, boxes: Sequence[Sequence[float]]) -> np.ndarray:
+        from reaas.schemas.views import hidden_pixels  # audits load threats without pydantic
+
         pixels, (height, width) = self.pixels.copy(), self.pixels.shape[:2]
         for box in boxes:
             left, top, right, bottom = hidden_pixels(box, width, height)
