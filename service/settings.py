@@ -1,4 +1,4 @@
-"""Settings, from REAAS_* variables. No other package reads the environment."""
+"""Settings, from REAAS_* variables."""
 
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
