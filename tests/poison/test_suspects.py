@@ -47,3 +47,4 @@ def test_every_copy_of_a_text_under_two_labels_is_listed_as_text(client, tmp_pat
     assert (listed["3"], listed["24"]) == ("'=good", "bad")
     copies = page(tmp_path).partition('id="copies"')[2].partition("</section>")[0]
     assert "good good &lt;script&gt;" in copies and "2 copies" in copies
+    assert "1 text has copies with different labels" in page(tmp_path)
