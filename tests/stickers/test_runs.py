@@ -2,6 +2,8 @@
 
 import csv
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -12,10 +14,13 @@ from reaas.certification.pipeline import make_plan, open_request
 from reaas.certification.purchases import Purchases
 from reaas.certification.threats import THREATS
 from reaas.errors import ReaasError
+from reaas.sdk.predictions import Predictions
 from tests.client.files import encoded
 from tests.hosted.heads import altered, sdk_of
+from tests.hosted.test_commands import run
 from tests.operations.signing_in import csrf, session
 from tests.service.stepped import quota, refusal
+from tests.support.tiny import png_input
 
 STICKER = {"threat": "sticker", "encoder": "colour"}
 
@@ -198,3 +203,30 @@ def test_a_changes_size_is_the_larger_side_of_the_rectangle_around_it():
     after[4, 10, 0] = after[5, 19, 2] = 1e-9
     assert THREATS["sticker"].distance(before, after, "red", {}) == 0.2
     assert THREATS["sticker"].distance(before, before, "red", {}) > 0
+
+
+def test_a_curl_request_gets_a_certificate_that_check_accepts(
+    runs, stepped, data, tmp_path, require
+):
+    def curl(path, *arguments):
+        key = f"Authorization: Bearer {stepped.stack.key('alice')}"
+        command = ["curl", "-sf", "--noproxy", "*", stepped.stack.url + path, "-H", key]
+        return subprocess.run([*command, *arguments], capture_output=True, check=True).stdout
+
+    require(shutil.which("curl"), "curl is not installed")
+    body = {"classifier": "masks", "inputs": [png_input(np.load(data[1])["images"][0], id="a")]}
+    headers = "-H", "Content-Type: application/json", "-H", "Prefer: wait=60"
+    with stepped.serving():
+        answer = json.loads(curl("/v1/predictions", *headers, "-d", json.dumps(body)))
+        (tmp_path / "keys.json").write_bytes(curl("/.well-known/jwks.json"))
+    [result] = answer["results"]["data"]
+    assert (result["label"], result["radius"], result["threat"]) == ("red", 0.14, "sticker")
+    Predictions(["a"], [result]).save_folder(tmp_path / "signed", {})
+    checked = run("check", tmp_path / "signed", "--keys", tmp_path / "keys.json")
+    assert "No sticker turns" in checked.stdout
+
+
+def test_the_two_certifiers_are_compared(runs, tmp_path):
+    printed = run("compare", *(out for out, _ in runs.values()), "--out", tmp_path / "both.html")
+    assert "double-masks" in printed.stdout and "50.0%" in printed.stdout
+    assert "sticker" in (tmp_path / "both.html").read_text()

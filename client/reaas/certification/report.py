@@ -127,6 +127,7 @@ def _example_positions(
     most = outcome.threat.inputs_shown
     right = by_radius(outcome.counted)
     weakest = min(most, (len(right) + 1) // 2)
+    strongest = right[weakest:][::-1][:most] if outcome.threat.is_graded else []
     proven = by_radius(outcome.certified(lead)) or right or by_radius(outcome.mistaken)
     if rare:
         proven = [i for i in proven if outcome.predictions[i] == rare.name] or proven
@@ -134,7 +135,7 @@ def _example_positions(
         "wrong": by_radius(outcome.mistaken)[::-1][:most],
         "abstained": by_radius(outcome.abstained)[:most],
         "least": right[:weakest],
-        "most": [i for i in right[weakest:][::-1][:most] if outcome.radii[i]],
+        "most": [i for i in strongest if outcome.radii[i]],
         "typical": proven[len(proven) // 2 :][:1],
     }
 
