@@ -3,9 +3,9 @@
 import re
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
+from tests.support.certificates import make_certificate
 from tests.support.servers import Server
 
 MANUAL = Path(__file__).parents[2] / "docs" / "admin.md"
@@ -26,14 +26,7 @@ class Proxy(Server):
 
     def __init__(self, upstream):
         super().__init__()
-        self.url, self.certificate = (
-            f"https://127.0.0.1:{self.port}",
-            self.folder / "certificate.pem",
-        )
-        make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
-        make += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        make += " -keyout key.pem -out certificate.pem"
-        subprocess.run(make.split(), cwd=self.folder, check=True, capture_output=True)
+        self.url, self.certificate = f"https://127.0.0.1:{self.port}", make_certificate(self.folder)
         block = re.search(r"```nginx\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         text = CONFIGURATION.format(

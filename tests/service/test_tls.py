@@ -1,7 +1,6 @@
 """`rediss://`, against a real Redis with a certificate of its own making."""
 
 import shutil
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -10,20 +9,19 @@ from structlog.testing import capture_logs
 from api.rate_limit import RateLimit
 from service.settings import Settings
 from tasks.queue import broker_is_up, create_celery
+from tests.support.certificates import make_certificate
 from tests.support.servers import Redis
 
 
 class TlsRedis(Redis):
     def command(self):
-        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        new += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
-        subprocess.run(new.split(), cwd=self.folder, check=True, capture_output=True)
+        make_certificate(self.folder)
         tls = ["--tls-port", str(self.port), "--port", "0", "--tls-auth-clients", "no"]
         return [
             *super().command(),
             *tls,
             "--tls-cert-file",
-            "cert.pem",
+            "certificate.pem",
             "--tls-key-file",
             "key.pem",
         ]
@@ -47,7 +45,7 @@ def redis(require):
     ],
 )
 def test_the_broker_and_the_rate_limit_trust_the_same_servers(redis, url, is_trusted):
-    url = url.format(port=redis.port, cert=redis.folder / "cert.pem")
+    url = url.format(port=redis.port, cert=redis.folder / "certificate.pem")
     settings = Settings(broker_url=f"rediss://{url}", requests_per_minute=1)
     limit, other_process = RateLimit(settings), RateLimit(settings)
     with closing(create_celery(settings)) as celery, capture_logs() as logs:
