@@ -1,14 +1,15 @@
 """Who may call, and the changes that are logged in their name."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import structlog
 from flask import Response, g, request
 
 from api.problems import problem
 from api.routing import caller, parts
-from db.customers.accounts import authenticate
+from db.customers.accounts import Caller, authenticate, record_use
+from db.database import OUTAGES
 from db.operations.actions import Actions, Via
 
 log = structlog.get_logger()
@@ -19,15 +20,27 @@ def bearer_token() -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
+def holder_of(key: str) -> Caller | None:
+    with parts().database.reading() as connection:
+        holder = authenticate(connection, key)
+    note_use(holder)
+    return holder
+
+
+def note_use(holder: Caller | None) -> None:
+    """A write every few minutes, which a full disk may refuse without failing the request."""
+    if holder and holder.is_use_unrecorded:
+        with suppress(*OUTAGES), parts().database.writing(durable=False) as connection:
+            record_use(connection, holder)
+
+
 def check_access() -> Response | None:
     """It goes by the path, so that a new route cannot forget to check."""
     if not request.path.startswith("/v1/"):
         return None
     if (key := bearer_token()) is None:
         return problem("unauthorized", "send an API key as 'Authorization: Bearer KEY'")
-    with parts().database.reading() as connection:
-        holder = authenticate(connection, key)
-    if holder is None:
+    if (holder := holder_of(key)) is None:
         return problem("unauthorized", "this API key is unknown, expired or revoked")
     g.caller = holder
     if holder.suspended:

@@ -5,6 +5,7 @@ from typing import Literal
 from flask import Response
 from flask_openapi.types import ResponseDict
 
+from api.access import acting
 from api.routing import TEXT, ById, Paging, caller, csv_text, keyed_routes, parts, reply
 from db.customers import quotas, webhooks
 from db.customers.usage import usage_report
@@ -75,8 +76,8 @@ def get_secret() -> Response:
 @webhook_routes.post("/webhooks/secret/rotate", responses={200: WebhookSecret})
 def rotate_secret() -> Response:
     """Make a new secret. For a day, webhooks carry the old one's signature too."""
-    with parts().database.writing() as connection:
-        secret = webhooks.rotate_secret(connection, caller().account_id)
+    with acting() as actions:
+        secret = actions.rotate_secret(caller().account)
     return reply(WebhookSecret(secret=secret))
 
 

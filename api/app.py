@@ -30,8 +30,8 @@ from api.admin import page as admin_page
 from api.admin import routes as admin
 from api.capacity import Shares, WaitingRoom, releasing_shares
 from api.console import page as console
-from api.pages import home, layout
-from api.problems import as_openai_error, invalid_fields, register_problems
+from api.pages import home, layout, mistakes
+from api.problems import as_openai_error, register_problems
 from api.rate_limit import RateLimit
 from api.routing import Parts, parts
 from db.errors import Refusal, invalid
@@ -100,7 +100,7 @@ def create_app(config: Config) -> OpenAPI:
         info={"title": "REaaS", "version": version("reaas-server")},
         security_schemes={"key": {"type": "http", "scheme": "bearer"}},
         validation_error_model=Problem,
-        validation_error_callback=invalid_fields,
+        validation_error_callback=mistakes.refuse,
         doc_ui=False,
         static_folder=None,
     )

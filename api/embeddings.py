@@ -109,7 +109,9 @@ def _as_input(text: str, modality: str | None) -> Input:
 
 def _embeddings(job: JobRow, encoder: EncoderRow, body: EmbeddingsRequest) -> EmbeddingList:
     if job.status == "cancelled":
-        raise Refusal("cancelled", f"{job.id} was cancelled")
+        raise Refusal(
+            "cancelled", f"{job.id} was cancelled" + (f": {job.error}" if job.error else "")
+        )
     with parts().database.reading() as connection:
         extents = results.finished_ranges(connection, job.id)
     rows: list[np.ndarray] = []

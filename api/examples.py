@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -11,9 +10,11 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import save
 
+from api.problems import OPENAI_ROUTES, in_openais_shape, problem_text
 from api.routing import parts
 from db.catalog import encoders
 from db.rows import EncoderRow
+from reaas.schemas import Problem
 from reaas.words.voters import HEAD_TOKENISER
 
 TEXT = "A good film with a dull plot"
@@ -55,15 +56,25 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "Job": _JOB,
     "JobList": {"data": [_JOB], "next": None},
     "ResultPage": {"data": [{"index": 0, "id": "red", "features": [0.12, -0.4]}], "next": None},
-    "Problem": {
-        "type": "about:blank",
-        "title": "Not Found",
-        "status": 404,
-        "detail": "there is no job 'job_1'",
-        "code": "not_found",
-        "errors": [],
-    },
 }
+# For each status, one of its codes and a detail.
+ERRORS = {
+    400: ("malformed_request", "the body is not JSON: Expecting value: line 1 column 1 (char 0)"),
+    401: ("unauthorized", "this API key is unknown, expired or revoked"),
+    403: ("account_suspended", "the account 'example' is suspended"),
+    404: ("not_found", "there is no {thing} 'example'"),
+    409: (
+        "idempotency_conflict",
+        f"this Idempotency-Key was used for a different request, which made {_JOB['id']}",
+    ),
+    413: ("too_large", "the body passes the limit of 33,554,432 bytes"),
+    422: ("invalid_request", "limit: Input should be less than or equal to 1000"),
+    429: ("rate_limited", "the limit is 3,000 requests a minute"),
+    503: ("unavailable", "the database is unavailable; try again shortly"),
+    504: ("not_ready", f"{_JOB['id']} is not ready, and is free so far"),
+}
+# What a route looks up, by the last word of its collection. A job looks up its upload.
+_THINGS = {"deliveries": "delivery", "embeddings": "model", "synonyms": "encoder"}
 
 
 def public_encoders() -> list[EncoderRow]:
@@ -104,7 +115,8 @@ def untrained_head(encoder: EncoderRow) -> bytes:
 
 
 def with_examples(document: dict[str, Any], served: list[EncoderRow]) -> dict[str, Any]:
-    document, bodies = deepcopy(document), _bodies(served)
+    document = json.loads(json.dumps(document))  # a copy in which no two routes share a part
+    bodies = _bodies(served)
     document["info"]["description"] = INTRODUCTION
     for name, answer in ANSWERS.items():
         document["components"]["schemas"][name]["examples"] = [answer]
@@ -121,6 +133,9 @@ def with_examples(document: dict[str, Any], served: list[EncoderRow]) -> dict[st
             for media_type, content in operation.get("requestBody", {}).get("content", {}).items():
                 if media_type != "application/octet-stream":  # the reader chooses a file
                     content["example"] = body or {}
+            for status, response in operation["responses"].items():
+                for content in response["content"].values() if int(status) >= 400 else ():
+                    content["example"] = _error(int(status), path)
             for parameter in operation.get("parameters", ()):
                 if parameter["in"] == "path" and collection in ID_SOURCES:
                     parameter["description"] = f"An `id` from `{ID_SOURCES[collection]}`."
@@ -131,6 +146,21 @@ def with_examples(document: dict[str, Any], served: list[EncoderRow]) -> dict[st
                 elif body and method == "get" and parameter["name"] in body:
                     parameter["example"] = body[parameter["name"]]
     return document
+
+
+def _error(status: int, path: str) -> dict[str, Any]:
+    collection, has_id, _ = path.partition("/{")
+    word = collection.rpartition("/")[2]
+    thing = _THINGS.get(word, word.removesuffix("s") if has_id else "upload")
+    code, detail = ERRORS[status]
+    if status == 403 and path.startswith("/v1/admin/"):
+        code, detail = "forbidden", "this route needs an admin key"
+    field, _, message = detail.partition(": ")
+    errors = [{"field": field, "message": message}] if status == 422 else []
+    ours = Problem.model_validate_json(
+        problem_text(status, code, detail.format(thing=thing), errors)
+    )
+    return (in_openais_shape(ours)[1] if path.startswith(OPENAI_ROUTES) else ours).model_dump()
 
 
 def _bodies(served: list[EncoderRow]) -> dict[str, Any]:

@@ -15,10 +15,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
-from api.access import bearer_token
+from api.access import bearer_token, holder_of
 from api.problems import documented, problem
 from api.routing import TEXT, parts
-from db.customers.accounts import authenticate
 from db.customers.usage import usage_report
 from db.operations import overview
 from db.queue import workers
@@ -73,9 +72,7 @@ def _refusal() -> Response | None:
     given, token = bearer_token() or "", parts().config.metrics_token
     if token and hmac.compare_digest(given.encode(), token.encode()):
         return None
-    with parts().database.reading() as connection:
-        caller = authenticate(connection, given)
-    if caller is None:
+    if (caller := holder_of(given)) is None:
         return problem("unauthorized", "send an admin key or the metrics token as a bearer token")
     if caller.suspended or not caller.admin:
         return problem("forbidden", "this route needs a working admin key, or the metrics token")

@@ -47,7 +47,7 @@ _ERRORS_WORTH_LISTING = 200_000  # pydantic lists all or none
 
 log = structlog.get_logger()
 
-_OPENAI_ROUTES = ("/v1/embeddings", "/v1/models")
+OPENAI_ROUTES = ("/v1/embeddings", "/v1/models")
 # Where OpenAI has another status or code for the same thing.
 _OPENAI_CODES = {
     "invalid_request": (400, "invalid_request"),
@@ -138,19 +138,24 @@ def register_problems(app: Flask) -> None:
         return problem("internal_error", "the service failed; its log has the X-Request-Id")
 
 
-def as_openai_error(response: Response) -> Response:
-    """It goes by the path, so that it also covers keys, rate limits and outages."""
-    if response.mimetype != MEDIA_TYPE or not request.path.startswith(_OPENAI_ROUTES):
-        return response
-    ours = Problem.model_validate_json(response.get_data())
+def in_openais_shape(ours: Problem) -> tuple[int, OpenAIFailure]:
     status, code = _OPENAI_CODES.get(ours.code, (ours.status, ours.code))
     kind = "server_error" if status >= 500 else "invalid_request_error"
     if status == 429:
         kind = code if code == "insufficient_quota" else "rate_limit_error"
     param = ours.errors[0].field if ours.errors else None
     error = OpenAIError(message=ours.detail, type=kind, param=param, code=code)
-    response.set_data(OpenAIFailure(error=error).model_dump_json())
-    response.status_code, response.mimetype = status, "application/json"
+    return status, OpenAIFailure(error=error)
+
+
+def as_openai_error(response: Response) -> Response:
+    """It goes by the path, so that it also covers keys, rate limits and outages."""
+    if response.mimetype != MEDIA_TYPE or not request.path.startswith(OPENAI_ROUTES):
+        return response
+    ours = Problem.model_validate_json(response.get_data())
+    response.status_code, failure = in_openais_shape(ours)
+    response.set_data(failure.model_dump_json())
+    response.mimetype = "application/json"
     if ours.code in _OPENAI_FINAL:
         response.headers["X-Should-Retry"] = "false"
     return response

@@ -42,6 +42,8 @@ class KeyRow(TypedRow):
     created_at: datetime
     revoked_at: datetime | None
     expires_at: datetime | None
+    made_by: str | None
+    last_used_at: datetime | None
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,8 @@ keys = Table(
     required("created_at", Moment),
     Column("revoked_at", Moment),
     Column("expires_at", Moment),
+    Column("made_by", Text),  # the id of a key; none for a command on the server
+    Column("last_used_at", Moment),  # to within a few minutes
 )
 
 # Who changed which account's keys, quotas or jobs. It is never pruned.

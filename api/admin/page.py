@@ -1,6 +1,6 @@
-"""The admin's pages: HTML forms and SVG, with no script."""
+"""The admin's pages: HTML forms and SVG."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any, Literal
 
 from flask import Response
@@ -8,20 +8,31 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from api.access import acting
-from api.pages.area import ROWS_A_PAGE, Area, Fields, Numbered, closed_routes, done, posted
+from api.pages.area import (
+    ROWS_A_PAGE,
+    Area,
+    Fields,
+    Numbered,
+    Searched,
+    closed_routes,
+    done,
+    posted,
+)
 from api.pages.jobs import add_job_pages
-from api.pages.keys import add_key_pages, working_first
+from api.pages.keys import add_key_pages, read_keys
 from api.pages.layout import show
 from api.pages.usage import (
     InMonth,
     MonthView,
     Unit,
+    month_file,
     ranked,
     read_month,
     series_by,
     stack_by_day,
     usage_file,
 )
+from api.pages.webhooks import add_webhook_pages
 from api.routing import Parameters, parts
 from db.customers import accounts
 from db.customers.usage import AccountUsage, days_of, this_month, usage_by_account, usage_report
@@ -29,23 +40,35 @@ from db.database import now
 from db.errors import not_found
 from db.operations import overview
 from db.operations.actions import read_log
+from db.operations.search import Search
 from db.queue import workers
-from reaas.schemas import UsageQuery
 from reaas.schemas.admin import MAX_QUOTA
 from reaas.schemas.base import Name
 from tasks.queue import QUEUES
 
 LATEST, FAILURES_SHOWN = 5, 10
-MENU = {"Overview": "", "Accounts": "/accounts", "Jobs": "/jobs", "Keys": "/keys", "Log": "/log"}
+MENU = {
+    "Overview": "",
+    "Accounts": "/accounts",
+    "Jobs": "/jobs",
+    "Keys": "/keys",
+    "Webhooks": "/webhooks",
+    "Log": "/log",
+}
 
 routes = closed_routes(Area("admin", MENU), __name__, static_folder="assets")
 add_job_pages(routes)
 add_key_pages(routes)
+add_webhook_pages(routes)
 
 
 class View(Fields):
     days: int = Field(30, ge=1, le=366)
     unit: Unit = "queries"
+
+    def dates(self) -> list[date]:
+        today = now().date()
+        return [today - timedelta(back) for back in reversed(range(self.days))]
 
 
 class ByNumber(Parameters):
@@ -55,7 +78,7 @@ class ByNumber(Parameters):
 
 
 class AccountFilter(Numbered, InMonth):
-    search: str = ""
+    search: Name | None = None
     only: Literal["suspended", "near_quota", "working"] | None = None
     order: Literal["name", "queries", "compute_seconds"] = "name"
 
@@ -63,10 +86,11 @@ class AccountFilter(Numbered, InMonth):
 class QuotaForm(Fields):
     queries: int | None = Field(None, ge=0, le=MAX_QUOTA)
     seconds: float | None = Field(None, ge=0, le=MAX_QUOTA)
+    shown_queries: int | None = None
+    shown_seconds: float | None = None
 
 
-class LogFilter(Fields):
-    account: Name | None = None
+class LogFilter(Searched):
     cursor: Name | None = None
 
 
@@ -78,18 +102,25 @@ def show_overview(query: View) -> Response:
 
 
 @routes.get("/usage.csv")
-def download_usage(query: UsageQuery) -> Response:
-    return usage_file(query, None)
+def download_usage(query: View) -> Response:
+    days, by = query.dates(), ["day", "account", "kind"]
+    with parts().database.reading() as connection:
+        rows = usage_report(connection, by, days[0], days[-1])
+    return usage_file(f"{days[0]} to {days[-1]}", by, rows)
 
 
 @routes.get("/accounts")
 def list_accounts(query: AccountFilter) -> Response:
-    with parts().database.reading() as connection:
-        found = usage_by_account(connection, query.month, query.search)
-    found = [account for account in found if _is_only(query.only, account)]
-    if query.order != "name":
-        found.sort(key=lambda account: -getattr(account, query.order))
-    return show("admin/accounts.html", view=query, days=days_of(query.month), **query.cut(found))
+    found = query.cut(_find_accounts(query))
+    return show("admin/accounts.html", view=query, days=days_of(query.month), **found)
+
+
+@routes.get("/accounts.csv")
+def download_accounts(query: AccountFilter) -> Response:
+    found = _find_accounts(query)
+    rows = [vars(account) | {"month": query.month, "account": account.name} for account in found]
+    title = " ".join(filter(None, (query.search, query.only, query.month)))
+    return usage_file(title, ["month", "account"], rows)
 
 
 @routes.get("/accounts/<id>")
@@ -99,22 +130,28 @@ def show_account(path: ByNumber, query: MonthView) -> Response:
         facts = read_month(connection, account.id, query)
         facts |= {
             "jobs": overview.find_jobs(connection, LATEST, account=account.name)[0],
-            "keys": working_first(accounts.list_keys(connection, account.name)),
             "entries": read_log(connection, LATEST, account=account.name)[0],
         }
-    return show("admin/account.html", account=account, latest=LATEST, **facts)
+        keys, of_keys = read_keys(connection, account.name)
+    return show("admin/account.html", account=account, latest=LATEST, keys=keys, **facts, **of_keys)
 
 
 @routes.get("/accounts/<id>/usage.csv")
-def download_account_usage(path: ByNumber, query: UsageQuery) -> Response:
-    return usage_file(query, path.id)
+def download_account_usage(path: ByNumber, query: InMonth) -> Response:
+    with parts().database.reading() as connection:
+        account = _account(connection, path.id)
+    return month_file(query.month, account.id, account.name)
 
 
 @routes.post("/accounts/<id>/quotas")
 def set_quotas(path: ByNumber) -> Any:
     form = posted(QuotaForm)
     with acting("admin") as actions:
-        actions.set_quotas(_account(actions.connection, path.id).name, **form.model_dump())
+        actions.edit_quotas(
+            _account(actions.connection, path.id).name,
+            queries=(form.shown_queries, form.queries),
+            seconds=(form.shown_seconds, form.seconds),
+        )
     return done(*actions.said)
 
 
@@ -136,8 +173,7 @@ def show_log(query: LogFilter) -> Response:
 
 
 def _read_dashboard(connection: Connection, view: View) -> dict[str, Any]:
-    today = now().date()
-    days = [today - timedelta(back) for back in reversed(range(view.days))]
+    days = view.dates()
     usage = usage_report(connection, ["account", "day"], days[0], days[-1])
     series = series_by(usage, "account", view.unit)
     return {
@@ -155,8 +191,22 @@ def _read_dashboard(connection: Connection, view: View) -> dict[str, Any]:
         "with_failures": overview.count_jobs_with_failures(connection),
         "deliveries": overview.failing_delivery_counts(connection),
         "jobs": overview.find_jobs(connection, FAILURES_SHOWN, has_failures=True)[0],
-        "failing_deliveries": overview.failing_deliveries(connection, FAILURES_SHOWN),
+        "failing_deliveries": overview.find_deliveries(
+            connection, FAILURES_SHOWN, status="failing"
+        )[0],
     }
+
+
+def _find_accounts(query: AccountFilter) -> list[AccountUsage]:
+    with parts().database.reading() as connection:
+        found = usage_by_account(connection, query.month)
+        if query.search:
+            search = Search.of(connection, query.search)
+            found = [account for account in found if search.finds_account(account.id)]
+    found = [account for account in found if _is_only(query.only, account)]
+    if query.order != "name":
+        found.sort(key=lambda account: -getattr(account, query.order))
+    return found
 
 
 def _set_suspended(account_id: int, suspended: bool) -> Any:

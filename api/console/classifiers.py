@@ -2,12 +2,14 @@
 
 import hashlib
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jwt
 from flask import Response, request
 from flask_openapi import APIBlueprint
 from pydantic import Field
+from sqlalchemy import Connection
 
 from api.console import radius
 from api.pages.area import Fields, done, posted
@@ -25,7 +27,7 @@ from reaas.data import RawInput
 from reaas.data.images import image_shape
 from reaas.data.inputs import checked_text
 from reaas.errors import InputError
-from reaas.schemas import PredictionsRequest
+from reaas.schemas import Classifier, PredictionsRequest
 from reaas.schemas.base import Name
 
 # A job lets go of its inputs when it ends, so the page keeps its own to show beside the answer.
@@ -40,6 +42,7 @@ class TryForm(Fields):
     text: str = ""
     radius: float | None = Field(None, gt=0, allow_inf_nan=False)
     once: Name | None = None
+    version: Name | None = None  # the one that the page showed
 
 
 def add_classifier_pages(routes: APIBlueprint) -> None:
@@ -56,25 +59,31 @@ def list_classifiers() -> Response:
 
 
 def show_classifier(path: ById, query: Tried) -> Response:
+    """With a job, the page is of the version that answered it."""
     account_id, job = caller().account_id, None
     with parts().database.reading() as connection:
-        row = classifiers.get_classifier(connection, account_id, path.id)
-        classifier = classifiers.describe(connection, account_id, row)
-        served = encoders.served_encoders(connection, caller().account)
         if query.job:
             job = jobs.get_job(connection, account_id, query.job)
-    if job and job.options.get("classifier_digest") not in classifier.versions:
-        raise not_found("prediction of this classifier called", job.id)
-    answer = _answer(job) if job and job.finished_at else {}
-    encoder = next((row for row in served if row.digest == classifier.encoder_digest), None)
-    page = "console/classifier.html"
-    return show(page, classifier=classifier, encoder=encoder, job=job, **answer)
+            if "classifier_digest" not in job.options:
+                raise not_found("prediction", job.id)
+        classifier = _version(
+            connection, path.id, job.options["classifier_digest"] if job else None
+        )
+        served = encoders.served_encoders(connection, caller().account)
+    facts = _answer(job) if job and job.finished_at else {}
+    facts["encoder"] = next(
+        (row for row in served if row.digest == classifier.encoder_digest), None
+    )
+    if classifier.certifier == "noise":
+        facts["asked"] = (job and job.options["asked"]["radius"]) or classifier.radius
+    script = "drop.js" if classifier.modality == "image" else None
+    return show("console/classifier.html", script=script, classifier=classifier, job=job, **facts)
 
 
 def try_classifier(path: ById) -> Any:
     form, service, account_id = posted(TryForm), parts(), caller().account_id
     with service.database.reading() as connection:
-        classifier = classifiers.get_classifier(connection, account_id, path.id)
+        classifier = _version(connection, path.id, form.version)
     raw, digest = _given_input(classifier.modality, form.text)
     # So that a double click is billed once.
     key = form.once and hashlib.sha256(f"{digest}{form.model_dump_json()}".encode()).hexdigest()
@@ -85,7 +94,10 @@ def try_classifier(path: ById) -> Any:
         service.database, account_id, classifier.modality, content, briefly, once
     )
     asked = PredictionsRequest(
-        classifier=path.id, upload=upload.id, radius=form.radius, metadata={KEPT_AS: upload.id}
+        classifier=classifier.digest,
+        upload=upload.id,
+        radius=form.radius,
+        metadata={KEPT_AS: upload.id},
     )
     return done(to=f"/console/classifiers/{classifier.name}?job={submit_job(asked, once).id}")
 
@@ -94,6 +106,17 @@ def delete_classifier(path: ById) -> Any:
     with parts().database.writing() as connection:
         classifiers.delete_classifier(connection, caller().account_id, path.id)
     return done(f"Deleted the classifier {path.id!r}.", to="/console/classifiers")
+
+
+def _version(connection: Connection, called: str, digest: str | None) -> Classifier:
+    account_id = caller().account_id
+    row = classifiers.get_classifier(connection, account_id, called)
+    if digest:  # which another name may have too
+        row = replace(classifiers.get_classifier(connection, account_id, digest), name=row.name)
+    classifier = classifiers.describe(connection, account_id, row)
+    if classifier.digest not in classifier.versions:
+        raise not_found(f"version of {row.name!r} with the digest", row.digest)
+    return classifier
 
 
 def _given_input(modality: str, text: str) -> tuple[RawInput, str]:

@@ -1,23 +1,23 @@
 """A customer's usage, jobs, keys, webhooks and storage."""
 
-from typing import Any, Literal
+from typing import Any
 
 from flask import Response
 
+from api.access import acting
 from api.console.classifiers import add_classifier_pages
-from api.pages.area import ROWS_A_PAGE, Area, Fields, closed_routes, done
+from api.pages.area import Area, closed_routes, done
 from api.pages.jobs import add_job_pages
 from api.pages.keys import add_key_pages
 from api.pages.layout import show
-from api.pages.usage import MonthView, read_month, usage_file
+from api.pages.usage import InMonth, MonthView, month_file, read_month
+from api.pages.webhooks import add_webhook_pages
 from api.results import ResultsQuery, get_results
 from api.routing import ById, caller, parts
 from db.customers import quotas, webhooks
 from db.operations import overview
 from db.queue import jobs, lifecycle
 from db.storage import uploads
-from reaas.schemas import UsageQuery
-from reaas.schemas.base import Name
 
 LATEST, LARGEST = 5, 10
 MENU = {
@@ -31,12 +31,8 @@ MENU = {
 routes = closed_routes(Area("console", MENU), __name__)
 add_job_pages(routes)
 add_key_pages(routes)
+add_webhook_pages(routes)
 add_classifier_pages(routes)
-
-
-class DeliveryFilter(Fields):
-    status: Literal["pending", "delivered", "failed"] | None = None
-    cursor: Name | None = None
 
 
 @routes.get("")
@@ -44,27 +40,19 @@ def show_overview(query: MonthView) -> Response:
     with parts().database.reading() as connection:
         facts = read_month(connection, caller().account_id, query)
         latest, _ = overview.find_jobs(connection, LATEST, account=caller().account)
-    return show("console/overview.html", jobs=latest, **facts)
+    limited = [quota for _, quota in facts["quotas"] if quota.limit is not None]
+    is_used_up = any(quota.used >= quota.limit for quota in limited)
+    return show("console/overview.html", jobs=latest, is_used_up=is_used_up, **facts)
 
 
 @routes.get("/usage.csv")
-def download_usage(query: UsageQuery) -> Response:
-    return usage_file(query, caller().account_id)
+def download_usage(query: InMonth) -> Response:
+    return month_file(query.month, caller().account_id, caller().account)
 
 
 @routes.get("/jobs/<id>/results")
 def download_results(path: ById, query: ResultsQuery) -> Response:
     return get_results(path, query)
-
-
-@routes.get("/webhooks")
-def list_deliveries(query: DeliveryFilter) -> Response:
-    given = {"status": query.status} if query.status else {}
-    with parts().database.reading() as connection:
-        deliveries, cursor = webhooks.list_deliveries(
-            connection, caller().account_id, query.cursor, ROWS_A_PAGE, **given
-        )
-    return show("console/webhooks.html", deliveries=deliveries, cursor=cursor, query=query)
 
 
 @routes.post("/webhooks/deliveries/<id>/replay")
@@ -79,6 +67,13 @@ def show_secret() -> Any:
     with parts().database.reading() as connection:
         secret = webhooks.signing_secrets(connection, caller().account_id)[0]
     return done("This secret signs your webhooks.", secret=secret)
+
+
+@routes.post("/webhooks/secret/rotate")
+def rotate_secret() -> Any:
+    with acting("console") as actions:
+        secret = actions.rotate_secret(caller().account)
+    return done(*actions.said, secret=secret)
 
 
 @routes.get("/storage")

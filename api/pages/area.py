@@ -1,19 +1,21 @@
 """A group of pages behind a sign-in: who is let in, and how its forms are read and answered."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
+from urllib.parse import urlencode
 
 from flask import Response, abort, g, redirect, request
 from flask_openapi import APIBlueprint
 from pydantic import Field, ValidationError, model_validator
 
-from api.access import check_rate
-from api.pages import guard
-from api.pages.layout import own_page, show
-from api.problems import invalid_fields
+from api.access import check_rate, holder_of
+from api.pages import guard, mistakes
+from api.pages.layout import came_from, own_page, show
 from api.routing import Parameters, caller, parts
 from db.customers import accounts
-from db.customers.accounts import Caller, authenticate
+from db.customers.accounts import Caller
+from reaas.schemas.base import Name
 
 ROWS_A_PAGE = 25
 
@@ -44,6 +46,17 @@ class Fields(Parameters):
         return {name: text.strip() for name, text in given.items() if text.strip()}
 
 
+class Searched(Fields):
+    """What every list can be narrowed by. `db.operations.search` has the rule of a search."""
+
+    search: Name | None = None
+    account: Name | None = None  # by its whole name
+
+    @property
+    def scope(self) -> dict[str, Any]:
+        return {"search": self.search, "account": own_account() or self.account}
+
+
 class Numbered(Fields):
     page: int = Field(1, ge=1, le=10**6)
 
@@ -63,6 +76,7 @@ def closed_routes(area: Area, import_name: str, **options: Any) -> APIBlueprint:
     routes.before_request(lambda: _let_in(area))
     routes.post("/sign-in")(sign_in)
     routes.post("/sign-out")(sign_out)
+    routes.post("/find")(find)
     return routes
 
 
@@ -75,7 +89,7 @@ def posted(form: type[Form]) -> Form:
     try:
         return form.model_validate(request.form.to_dict())
     except ValidationError as error:
-        abort(invalid_fields(error))
+        abort(mistakes.refuse(error))
 
 
 def done(*said: str, to: str | None = None, **notice: Any) -> Any:
@@ -86,8 +100,7 @@ def done(*said: str, to: str | None = None, **notice: Any) -> Any:
 
 
 def sign_in() -> Any:
-    with parts().database.reading() as connection:
-        holder = authenticate(connection, request.form.get("key", "").strip())
+    holder = holder_of(request.form.get("key", "").strip())
     if holder and holder.suspended:
         return _door(403, "This key's account is suspended. Ask the service's provider why.")
     if not (holder and g.area.admits(holder)):
@@ -105,6 +118,22 @@ def sign_out() -> Any:
     with parts().database.writing() as connection:
         accounts.end_session(connection, g.cookie)
     return done(to=g.area.path)
+
+
+def find() -> Any:
+    """A search is posted, so that a key pasted into it reaches no address, history or proxy log."""
+    query = request.form.to_dict()
+    page, said = own_page(query.pop("to", "")), []
+    if pasted := re.search(r"reaas_[0-9a-f]{7,}", query.get("search", "")):
+        with parts().database.reading() as connection:
+            key = accounts.find_key(connection, pasted[0])
+        if key and own_account() in (None, key.account):
+            query["search"] = key.id
+        else:
+            query["search"] = pasted[0][: accounts.PREFIX_LENGTH]
+            said.append("What you pasted is no known key, so its first characters were sought.")
+    kept = {name: text for name, text in query.items() if text and name != "csrf"}
+    return done(*said, to=f"{page}?{urlencode(kept)}".rstrip("?"))
 
 
 def _let_in(area: Area) -> Response | None:
@@ -128,5 +157,10 @@ def _let_in(area: Area) -> Response | None:
 
 def _door(status: int, error: str | None = None) -> Response:
     g.pop("caller", None)
-    back = request.form.get("back", "") if request.path.endswith("/sign-in") else ""
+    if request.path.endswith("/sign-in"):
+        back = request.form.get("back", "")
+    elif request.method == "POST" or ".download_" in (request.endpoint or ""):
+        back = came_from()
+    else:
+        back = ""
     return show("sign_in.html", status, error=error, back=back)

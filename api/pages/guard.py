@@ -10,6 +10,7 @@ from typing import Any
 from flask import Response, g, request
 from itsdangerous import BadData, URLSafeTimedSerializer
 
+from api.access import note_use
 from api.routing import parts
 from db.customers import accounts
 
@@ -19,6 +20,7 @@ POLICY = (
     "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; "
     "frame-ancestors 'none'"
 )
+SCRIPTED_POLICY = f"{POLICY}; script-src 'self'; connect-src 'self'"
 _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -31,6 +33,7 @@ def identify() -> None:
     g.cookie = request.cookies.get(_name()) or secrets.token_urlsafe(32)
     with parts().database.reading() as connection:
         holder = accounts.session_holder(connection, g.cookie)
+    note_use(holder)
     if holder and g.area.admits(holder):
         g.caller = holder
 

@@ -22,10 +22,7 @@ def home() -> Response:
 
 @routes.get("/docs")
 def docs() -> Response:
-    response = show("docs.html")
-    scripted = f"{guard.POLICY}; script-src 'self'; connect-src 'self'"
-    response.headers["Content-Security-Policy"] = scripted
-    return response
+    return show("docs.html", script="docs.js")
 
 
 @routes.get(examples.HEAD_PATH)

@@ -3,22 +3,22 @@
 A chart's geometry is in percent of the plot, so that it fits any window.
 """
 
+import io
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from flask import Response
+from flask import Response, send_file
 from pydantic import Field
 from sqlalchemy import Connection
 
-from api.accounts import usage_reply
 from api.pages.area import Fields
-from api.routing import parts
+from api.routing import csv_text, parts
 from db.customers import quotas
 from db.customers.usage import days_of, this_month, usage_report
-from reaas.schemas import UsageQuery
 from reaas.schemas.admin import Month
 
 Unit = Literal["queries", "compute_seconds"]
@@ -61,10 +61,24 @@ def read_month(connection: Connection, account_id: int, view: MonthView) -> dict
     }
 
 
-def usage_file(query: UsageQuery, account_id: int | None) -> Response:
-    response = usage_reply(query.model_copy(update={"format": "csv"}), account_id)
-    response.headers.set("Content-Disposition", "attachment", filename="usage.csv")
-    return response
+def month_file(month: str, account_id: int, account: str) -> Response:
+    days, by = days_of(month), ["day", "key", "encoder", "kind"]
+    with parts().database.reading() as connection:
+        rows = usage_report(connection, by, days[0], days[-1], account_id)
+    return usage_file(f"{account}-{month}", by, rows)
+
+
+def usage_file(title: str, dimensions: list[str], rows: list[dict[str, Any]]) -> Response:
+    """CSV with a total, and with the mark without which Excel does not read it as UTF-8."""
+    total = dict.fromkeys(dimensions, "") | {dimensions[0]: "Total"}
+    total |= {unit: sum(row[unit] for row in rows) for unit in get_args(Unit)}
+    lines = [
+        [*(row[name] for name in dimensions), row["queries"], f"{row['compute_seconds']:.6f}"]
+        for row in (*rows, total)
+    ]
+    content = csv_text([[*dimensions, *get_args(Unit)], *lines]).encode("utf-8-sig")
+    name = "-".join(re.findall(r"\w+", f"usage {title}"))
+    return send_file(io.BytesIO(content), "text/csv", True, f"{name}.csv")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,22 @@
 """Numbers, times and addresses as the pages say them."""
 
 import json
+import re
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
+from db.customers.quotas import in_figures
 from tasks.webhooks import parse_url
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+    return in_figures(value, 3)
+
+
+def exact(value: float | None) -> str:
+    """For a form's field, from which it comes back as the same number."""
+    return "" if value is None else f"{Decimal(repr(value)).normalize():f}"
 
 
 def counted(count: float, noun: str) -> str:
@@ -44,6 +52,13 @@ def time(moment: datetime) -> str:
 def host(url: str) -> str:
     """The rest of a webhook's URL often holds a token."""
     return parse_url(url).netloc.decode()
+
+
+def attempt(logged: dict[str, Any]) -> str:
+    """How an attempt to deliver a webhook ended, without the codes of OpenSSL and the system."""
+    error = logged["error"] or f"the receiver answered {logged['status_code']}"
+    error = error.replace("certificate verify failed", "the receiver's certificate was refused")
+    return re.sub(r"^\[(Errno|SSL).*?\] | \(_ssl\.c:\d+\)$", "", error)
 
 
 def _in_units(value: float, units: list[tuple[float, str]]) -> str:

@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import secrets
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 from typing import Any
 
 from itsdangerous import Signer
@@ -17,6 +19,7 @@ from db.tables import accounts, admin_sessions, chunks, keys
 
 KEY_BYTES, PREFIX_LENGTH = 24, 12
 SESSION_LIFE = timedelta(hours=12)
+USE_RECORDED_EVERY = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Caller:
     key_id: str
     admin: bool
     suspended: bool
+    last_used_at: datetime | None
+
+    @property
+    def is_use_unrecorded(self) -> bool:
+        return self.last_used_at is None or self.last_used_at <= now() - USE_RECORDED_EVERY
 
 
 WORKING_KEY = and_(
@@ -34,7 +42,7 @@ WORKING_KEY = and_(
 )
 CALLERS = (
     select(accounts.c.id, accounts.c.name, keys.c.id, keys.c.admin)
-    .add_columns(accounts.c.suspended_at.is_not(None))
+    .add_columns(accounts.c.suspended_at.is_not(None), keys.c.last_used_at)
     .join_from(keys, accounts)
     .where(WORKING_KEY)
 )
@@ -49,6 +57,12 @@ _KEYS = select(keys, accounts.c.name.label("account")).join_from(keys, accounts)
 def authenticate(connection: Connection, key: str) -> Caller | None:
     row = connection.execute(_CALLER, {"digest": _digest(key), "now": now()}).first()
     return Caller(*row) if row else None
+
+
+def record_use(connection: Connection, holder: Caller) -> None:
+    """Of several requests that found the same last use, only the first writes."""
+    unchanged = update(keys).filter_by(id=holder.key_id, last_used_at=holder.last_used_at)
+    connection.execute(unchanged.values(last_used_at=now()))
 
 
 def ensure_account(connection: Connection, name: str) -> int:
@@ -82,12 +96,27 @@ def find_account(connection: Connection, name: str) -> AccountRow | None:
     return AccountRow.of(row) if row else None
 
 
+def names_like(connection: Connection, name: str) -> list[str]:
+    """The accounts that may have been meant by a name that none has, the likeliest first."""
+    known = connection.scalars(select(accounts.c.name)).all()
+    if name in known:
+        return []
+    close = get_close_matches(_plain(name), {_plain(other) for other in known}, 3, 0.75)
+    return [other for plain in close for other in known if _plain(other) == plain]
+
+
+def _plain(name: str) -> str:
+    """Without case, accents, spaces or punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
 def create_key(
     connection: Connection,
     account: str,
     admin: bool = False,
     expires_at: datetime | None = None,
     key: str | None = None,
+    made_by: str | None = None,
 ) -> tuple[str, str]:
     """Return the key's id and the key itself, which cannot be read again."""
     key_id, key = new_id("key"), key or key_from(secrets.token_bytes(KEY_BYTES))
@@ -96,6 +125,7 @@ def create_key(
         "digest": _digest(key),
         "prefix": key[:PREFIX_LENGTH],
         "admin": admin,
+        "made_by": made_by,
     }
     row |= {"account_id": ensure_account(connection, account), "expires_at": expires_at}
     connection.execute(insert(keys).values(**row, created_at=now()))

@@ -7,6 +7,7 @@ change in the transaction that changes a job or an upload, as the last lock that
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import (
@@ -121,18 +122,28 @@ def quotas_of(standing: Standing) -> Quotas:
     )
 
 
+def in_figures(value: float, figures: int = 6) -> str:
+    """With its thousands marked, and never with an exponent."""
+    if value >= 10**figures:
+        return f"{value:,.0f}"
+    return f"{Decimal(f'{value:.{figures}g}'):,f}"
+
+
 def admit_to_quotas(standing: Standing, queries: int, seconds: float) -> None:
     quotas = quotas_of(standing)
-    for quota, needed, unit in (
-        (quotas.queries, queries, "queries"),
-        (quotas.seconds, seconds, "compute seconds"),
+    for quota, needed, (one, several) in (
+        (quotas.queries, queries, ("query", "queries")),
+        (quotas.seconds, seconds, ("compute second", "compute seconds")),
     ):
         if quota.remaining is not None and needed > quota.remaining:
-            raise Refusal(
-                "quota_exceeded",
-                f"this job needs {needed:,.6g} {unit}, and {quota.remaining:,.6g} are left of this "
-                f"month's quota of {quota.limit:,.10g}",
+            message = (
+                f"this job needs {in_figures(needed)} {one if needed == 1 else several}, and this "
+                f"month's quota of {in_figures(quota.limit or 0)} has "
+                f"{in_figures(quota.remaining)} left"
             )
+            if quota.reserved:
+                message += f", with {in_figures(quota.reserved)} reserved by unfinished jobs"
+            raise Refusal("quota_exceeded", message)
 
 
 def admit_work(standing: Standing, queries: int, seconds: float, limits: Limits) -> None:
@@ -144,8 +155,9 @@ def admit_work(standing: Standing, queries: int, seconds: float, limits: Limits)
     if standing.reserved_seconds + seconds > most or standing.active_jobs >= limits.max_queued_jobs:
         raise Refusal(
             "queue_full",
-            f"this account has {standing.active_jobs:,} jobs and {standing.reserved_seconds:,.0f} "
-            f"s of work waiting; the limits are {limits.max_queued_jobs:,} and {most:,.0f} s",
+            f"this account has too much work waiting: it has {standing.active_jobs:,} of the "
+            f"{limits.max_queued_jobs:,} jobs that it may queue, and "
+            f"{standing.reserved_seconds:,.0f} of the {most:,.0f} seconds",
         )
 
 

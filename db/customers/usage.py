@@ -107,9 +107,13 @@ def usage_by_account(
             row, queries=int(row.queries), compute_seconds=round(row.compute_seconds, 6)
         )
         for row in connection.execute(query)
-        if search.casefold() in row.name.casefold()  # SQLite folds only ASCII
+        if is_named(row.name, search)
     ]
     return sorted(found, key=lambda account: name_order(account.name))
+
+
+def is_named(account: str, search: str) -> bool:
+    return search.casefold() in account.casefold()  # SQLite folds only ASCII
 
 
 def name_order(name: str) -> tuple[str, str]:

@@ -5,18 +5,19 @@ Each change is logged in its own transaction, so the log has all that happened a
 
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
-from difflib import get_close_matches
 from typing import Literal
 
 from sqlalchemy import Connection, insert, select
 
-from db.customers import accounts, quotas
+from db.customers import accounts, quotas, webhooks
 from db.customers.accounts import Caller
+from db.customers.keyring import Keyring
 from db.database import new_id, newest_first, now
 from db.errors import Refusal, invalid, not_found
 from db.operations import overview
+from db.operations.search import Search
 from db.queue import leases, lifecycle
-from db.rows import AccountRow, KeyRow, TypedRow
+from db.rows import AccountRow, JobRow, KeyRow, TypedRow
 from db.tables import admin_log
 from reaas.schemas.admin import MAX_KEY_DAYS
 
@@ -40,9 +41,15 @@ class LogRow(TypedRow):
 
 
 def read_log(
-    connection: Connection, limit: int, cursor: str | None = None, account: str | None = None
+    connection: Connection,
+    limit: int,
+    cursor: str | None = None,
+    account: str | None = None,
+    search: str | None = None,
 ) -> tuple[list[LogRow], str | None]:
     query = select(admin_log).filter_by(account=account) if account else select(admin_log)
+    if search:
+        query = query.where(Search.of(connection, search).of_log)
     return newest_first(connection, LogRow, query, cursor, limit)
 
 
@@ -56,12 +63,11 @@ class Actions:
 
     def ensure_account(self, name: str) -> AccountRow:
         if not (name.isprintable() and accounts.find_account(self.connection, name)):
-            known = accounts.list_accounts(self.connection)
-            others = {other.name.casefold(): other.name for other in known}
+            alike = accounts.names_like(self.connection, name)
             accounts.ensure_account(self.connection, name)
             self._log("account created", name, None, f"Created the new account {name!r}.")
-            for similar in get_close_matches(name.casefold(), others, 1, 0.75):
-                self.said.append(f"(There is also {others[similar]!r}.)")
+            if alike:
+                self.said.append(f"(There is also {alike[0]!r}.)")
         return self._lock(name)
 
     def set_quotas(self, name: str, **limits: float | None) -> None:
@@ -78,6 +84,21 @@ class Actions:
         accounts.set_quotas(self.connection, name, **limits)
         detail = f"Changed the monthly quota of {name!r}: {', and '.join(changes)}."
         self._log("quotas set", name, None, detail)
+
+    def edit_quotas(self, name: str, **edits: tuple[float | None, float | None]) -> None:
+        """Each is what a form showed, and what it came back with. It may be out of date."""
+        account, limits, kept = self._lock(name), {}, []
+        for unit, (shown, wanted) in edits.items():
+            current = getattr(account, f"quota_{unit}")
+            news = f"the quota of {_UNITS[unit]} has meanwhile been set to {_amount(current)}"
+            if current == shown:
+                limits[unit] = wanted
+            elif wanted == shown:
+                kept.append(f"{news.capitalize()}, and stays so.")
+            elif wanted != current:
+                raise invalid(unit, f"{news}: look at it again")
+        self.set_quotas(name, **limits)
+        self.said += kept
 
     def set_suspended(self, name: str, suspended: bool) -> None:
         account = self._lock(name)
@@ -105,8 +126,7 @@ class Actions:
         if found.finished_at or job.error != STOPPED:
             self.said.append(f"{job_id} had already ended.")
         else:
-            done = f"{job.done:,} of its {job.total:,} inputs"
-            detail = f"Stopped {job_id} of {found.account!r} after {done}."
+            detail = f"Stopped {job_id} of {found.account!r} {how_far(job)}."
             self._log("job stopped", found.account, job_id, detail)
 
     def create_key(
@@ -120,7 +140,8 @@ class Actions:
             return row, key
         if self.via == "console":
             expiry = self._within_a_customers_rights(account, expiry)
-        key_id, key = accounts.create_key(self.connection, account, admin, expiry, key)
+        maker = self.caller.key_id if self.caller else None
+        key_id, key = accounts.create_key(self.connection, account, admin, expiry, key, maker)
         row, until = self._key(key_id), f", which expires {_when(expiry)}" if expiry else ""
         self._log("key created", account, key_id, f"Created {_called(row)}{until}.")
         return row, key
@@ -145,13 +166,30 @@ class Actions:
             accounts.revoke_key(self.connection, key.id)
             self._log("key revoked", key.account, key.id, f"Revoked {_called(key)}.")
 
+    def keyring(self, key_id: str) -> tuple[Keyring, KeyRow]:
+        """Read under the lock of this key's account, so that it makes no key meanwhile."""
+        self._lock(self._key(key_id).account)
+        return read_keyring(self.connection, self.via, self.caller), self._key(key_id)
+
+    def rotate_secret(self, name: str) -> str:
+        secret = webhooks.rotate_secret(self.connection, self._lock(name).id)
+        self._log("secret rotated", name, None, f"Replaced the webhook secret of {name!r}.")
+        self.said.append("For a day, webhooks carry the old one's signature too.")
+        return secret
+
     def _within_a_customers_rights(self, account: str, expiry: datetime | None) -> datetime | None:
         """No key outlives the key that made it, or expiry would mean nothing."""
         assert self.caller
         keys = accounts.list_keys(self.connection, account)
         if sum(not accounts.has_ended(key) for key in keys) >= CONSOLE_KEYS:
             raise Refusal("too_large", f"you have {CONSOLE_KEYS} working keys: revoke one first")
-        return min(filter(None, (expiry, self._key(self.caller.key_id).expires_at)), default=None)
+        maker = self._key(self.caller.key_id)
+        if accounts.has_ended(maker):
+            raise Refusal("unauthorized", "the key that you signed in with has just been revoked")
+        if maker.expires_at and not (expiry and expiry <= maker.expires_at):
+            self.said.append("A new key cannot outlive the one that you signed in with.")
+            return maker.expires_at
+        return expiry
 
     def _key(self, id_or_key: str) -> KeyRow:
         key = accounts.find_key(self.connection, id_or_key)
@@ -184,9 +222,21 @@ def may_manage(via: Via, caller: Caller | None, key: KeyRow) -> bool:
     return caller is not None and key.account == caller.account and caller.admin >= key.admin
 
 
+def read_keyring(connection: Connection, via: Via, caller: Caller | None) -> Keyring:
+    keys = accounts.list_keys(connection, caller.account if caller and via == "console" else None)
+    managed = [key for key in keys if may_manage(via, caller, key)]
+    return Keyring(managed, caller.key_id if caller else None)
+
+
+def how_far(job: JobRow) -> str:
+    if job.total == 1:
+        return "before its input was answered"
+    return f"after {job.done:,} of its {job.total:,} inputs"
+
+
 def _after(days: float) -> datetime:
     if not 0 < days <= MAX_KEY_DAYS:
-        message = f"a key expires after more than 0 and at most {MAX_KEY_DAYS:,} days, not {days:g}"
+        message = f"a key expires after more than 0 and at most {MAX_KEY_DAYS:,} days"
         raise invalid("expires_days", message)
     return now() + timedelta(days)
 
@@ -200,4 +250,4 @@ def _when(moment: datetime) -> str:
 
 
 def _amount(limit: float | None) -> str:
-    return "none" if limit is None else f"{limit:,.15g}"
+    return "none" if limit is None else quotas.in_figures(limit, 15)

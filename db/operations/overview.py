@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, func, or_, select, text
+from sqlalchemy import Connection, case, func, select, text
 
 from db.customers.accounts import NOT_PAUSED
 from db.database import newest_first, now
 from db.errors import not_found
+from db.operations.search import Search
 from db.queue.jobs import UNEXPIRED
 from db.rows import DeliveryRow, JobRow
 from db.tables import (
@@ -40,15 +41,16 @@ class OwnedJob(JobRow):
 
 
 @dataclass(frozen=True)
-class FailingDelivery(DeliveryRow):
+class OwnedDelivery(DeliveryRow):
     account: str
+    account_id: int
+    has_job: bool  # which may have been deleted
 
 
+_PAUSED = accounts.c.suspended_at.is_not(None) & jobs.c.finished_at.is_(None)
 _OWNED_JOBS = (
     select(jobs, accounts.c.name.label("account"))
-    .add_columns(
-        (accounts.c.suspended_at.is_not(None) & jobs.c.finished_at.is_(None)).label("paused")
-    )
+    .add_columns(_PAUSED.label("paused"))
     .join_from(jobs, accounts)
     .where(UNEXPIRED)
 )
@@ -70,11 +72,14 @@ def backlog(connection: Connection, queue: str) -> Backlog:
 
 
 def job_counts(connection: Connection) -> dict[str, int]:
-    """Jobs queued, running, and failed but not yet removed."""
-    active = select(jobs.c.status, func.count()).where(jobs.c.finished_at.is_(None))
+    """Jobs queued, running, paused, and failed but not yet removed."""
+    state = case((_PAUSED, "paused"), else_=jobs.c.status).label("state")
+    active = select(state, func.count()).join_from(jobs, accounts)
+    active = active.where(jobs.c.finished_at.is_(None)).group_by(text("state"))
     failed = select(func.count()).select_from(jobs).where(text(FAILED_JOB))
-    counts = {"queued": 0, "running": 0, "failed": connection.execute(failed).scalar_one()}
-    return counts | dict(connection.execute(active.group_by(jobs.c.status)).all())
+    counts = dict.fromkeys(("queued", "running", "paused"), 0)
+    counts["failed"] = connection.execute(failed).scalar_one()
+    return counts | dict(connection.execute(active).all())
 
 
 def failing_delivery_counts(connection: Connection) -> dict[str, int]:
@@ -94,8 +99,9 @@ def find_jobs(
     cursor: str | None = None,
     *,
     account: str | None = None,
-    account_or_id: str | None = None,
+    search: str | None = None,
     status: str | None = None,
+    paused: bool | None = None,
     kind: str | None = None,
     has_failures: bool = False,
 ) -> tuple[list[OwnedJob], str | None]:
@@ -103,10 +109,10 @@ def find_jobs(
     query = _OWNED_JOBS
     for column, wanted in ((accounts.c.name, account), (jobs.c.kind, kind)):
         query = query if wanted is None else query.where(column == wanted)
-    if account_or_id:
-        owner = select(accounts.c.id).filter_by(name=account_or_id).correlate(None)
-        named = or_(jobs.c.account_id == owner.scalar_subquery(), jobs.c.id == account_or_id)
-        query = query.where(named)
+    if search:
+        query = query.where(Search.of(connection, search).of_jobs)
+    if paused is not None:
+        query = query.where(_PAUSED if paused else ~_PAUSED)
     if status:
         active = jobs.c.finished_at.is_(None)
         query = query.where(active if status == "active" else jobs.c.status == status)
@@ -122,10 +128,32 @@ def get_owned_job(connection: Connection, job_id: str, account: str | None = Non
     return OwnedJob.of(row)
 
 
-def failing_deliveries(connection: Connection, limit: int) -> list[FailingDelivery]:
-    query = select(deliveries, accounts.c.name.label("account")).join_from(deliveries, accounts)
-    query = query.where(text(FAILING_DELIVERY)).order_by(deliveries.c.id.desc())
-    return [FailingDelivery.of(row) for row in connection.execute(query.limit(limit))]
+def find_deliveries(
+    connection: Connection,
+    limit: int,
+    cursor: str | None = None,
+    *,
+    account: str | None = None,
+    search: str | None = None,
+    status: str | None = None,
+    job_id: str | None = None,
+) -> tuple[list[OwnedDelivery], str | None]:
+    """A page of every account's events, newest first. `status` may also be "failing"."""
+    query = (
+        select(deliveries, accounts.c.name.label("account"))
+        .add_columns(jobs.c.id.is_not(None).label("has_job"))
+        .join_from(deliveries, accounts)
+        .outerjoin(jobs, (jobs.c.id == deliveries.c.job_id) & UNEXPIRED)
+    )
+    for column, wanted in ((accounts.c.name, account), (deliveries.c.job_id, job_id)):
+        query = query if wanted is None else query.where(column == wanted)
+    if search:
+        query = query.where(Search.of(connection, search).of_deliveries)
+    if status == "failing":  # jobs have a `status` too
+        query = query.where(text(FAILING_DELIVERY.replace("status", "deliveries.status")))
+    elif status:
+        query = query.where(deliveries.c.status == status)
+    return newest_first(connection, OwnedDelivery, query.params(now=now()), cursor, limit)
 
 
 def upload_bytes(connection: Connection) -> int:

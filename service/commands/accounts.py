@@ -64,7 +64,8 @@ def list_keys() -> None:
 
     with transaction() as connection:
         rows = [astuple(key) for key in list_keys(connection)]
-    print_listing(["id", "account", "starts with", "admin", "created", "revoked", "expires"], rows)
+    dates = ["created", "revoked", "expires"]
+    print_listing(["id", "account", "starts with", "admin", *dates, "made by", "last used"], rows)
 
 
 @keys.command("revoke")

@@ -2,11 +2,17 @@ import csv
 import io
 from datetime import timedelta
 
+import pytest
+
 from db import tables
+from db.customers import accounts
 from db.database import now
 from db.operations import overview
+from db.operations.actions import read_log
 from db.queue import leases
-from tests.operations.history import bill
+from reaas.errors import ReaasError
+from tests.hosted.heads import sdk_of
+from tests.operations.history import bill, fail_webhook
 from tests.service.stepped import inputs, job, quota, refusal, submit
 
 
@@ -124,3 +130,37 @@ def test_a_suspended_accounts_jobs_wait_unbilled_and_an_admin_can_stop_them(serv
     admin.patch("/v1/admin/accounts/alice", json={"suspended": False})
     service.work()
     assert job(alice, kept)["status"] == "succeeded" and quota(alice)["used"] == 4
+
+
+@pytest.mark.parametrize("servers", ["embedded"], indirect=True)
+def test_the_client_says_that_an_admin_stopped_its_job(service, alice):
+    job_id = submit(alice, inputs=inputs(1))
+    service.http("root", admin=True).post(f"/v1/admin/jobs/{job_id}/cancel")
+    with pytest.raises(ReaasError, match="was cancelled: an admin of the service stopped this job"):
+        sdk_of(service, "alice").job(job_id).finish("Waiting")
+
+
+def test_a_keys_use_is_written_once_in_five_minutes(service, alice, monkeypatch):
+    def last_use():
+        assert alice.get("/v1/account").is_success
+        return service.change(accounts.find_key, service.stack.key("alice")).last_used_at
+
+    first = last_use()
+    with monkeypatch.context() as patch:
+        patch.setattr(service.parts.database, "writing", lambda **_: pytest.fail("it wrote"))
+        assert last_use() == first is not None
+    monkeypatch.setattr(accounts, "now", lambda: first + timedelta(minutes=5))
+    assert last_use() == first + timedelta(minutes=5)
+
+
+def test_a_search_finds_the_same_on_either_database(service):
+    jobs = {name: fail_webhook(service, name, "refused") for name in ("Émile", "50%")}
+    key = service.change(accounts.find_key, service.stack.key("Émile"))
+    service.http("root", admin=True).delete(f"/v1/admin/keys/{key.id}")
+    for search in ("éMI", key.id, f"{key.prefix}…", jobs["Émile"]):
+        [job], _ = service.change(overview.find_jobs, 9, search=search, paused=False)
+        [event], _ = service.change(overview.find_deliveries, 9, search=search, status="failing")
+        assert job.id == event.job_id == jobs["Émile"] and event.has_job
+    assert [job.id for job in service.change(overview.find_jobs, 9, search="%")[0]] == [jobs["50%"]]
+    for search, count in (("éMI", 1), (key.prefix, 1), ("%", 0), ("reaas_'", 0)):
+        assert len(service.change(read_log, 9, search=search)[0]) == count

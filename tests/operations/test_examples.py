@@ -104,3 +104,23 @@ def test_a_service_without_encoders_says_how_to_get_one(service, alice):
     assert "encoders pull" in alice.get("/").text and "curl" not in alice.get("/").text
     operation = alice.get("/openapi.json").json()["paths"]["/v1/features"]["post"]
     assert operation["description"] == examples.UNSERVED
+
+
+@pytest.mark.parametrize("servers", ["embedded"], indirect=True)
+def test_each_error_has_an_example_of_its_own_status(alice):
+    shown = {}
+    for path, methods in alice.get("/openapi.json").json()["paths"].items():
+        for method, operation in methods.items():
+            for status, response in operation["responses"].items():
+                if int(status) >= 400:
+                    [content] = response["content"].values()
+                    shown[method, path, int(status)] = example = content["example"]
+                    assert example.get("status") == int(status) or list(example) == ["error"]
+    for path, status in (
+        ("/v1/jobs/{id}", 404),
+        ("/v1/classifiers/{id}", 404),
+        ("/v1/admin/keys", 403),
+    ):
+        assert alice.get(path.format(id="example")).json() == shown["get", path, status]
+    stranger = alice.get("/v1/models", headers={"Authorization": "Bearer reaas_none"})
+    assert stranger.json() == shown["get", "/v1/models", 401]

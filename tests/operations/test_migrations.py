@@ -147,3 +147,26 @@ def test_a_signing_key_of_the_sixth_schema_signs_on(new_database):
     schema.migrate(database)
     assert signing.current_signer(database).key_id == "old"
     assert [key.kid for key in signing.key_set(database).keys] == ["old"]
+
+
+def test_a_keys_maker_is_taken_from_the_log_of_the_sixth_schema(new_database):
+    database = new_database()
+    with database.writing() as connection:
+        command.upgrade(schema.alembic_config(connection), "0006")
+        owner = {"account_id": accounts.ensure_account(connection, "alice"), "created_at": now()}
+        for name in ("key_1", "key_2", "key_3"):
+            key = {"id": name, "digest": name, "prefix": name, "admin": False}
+            connection.execute(tables.keys.insert(), key | owner)
+        entry = {"at": now(), "via": "console", "account": "alice", "detail": ""}
+        for action, target, by_key in (
+            ("key created", "key_1", None),
+            ("key revoked", "key_2", "key_3"),
+            ("key created", "key_2", "key_1"),
+        ):
+            logged = {"id": action + target, "action": action, "target": target, "by_key": by_key}
+            connection.execute(tables.admin_log.insert(), entry | logged)
+    schema.migrate(database)
+    with database.reading() as connection:
+        keys = accounts.list_keys(connection)
+    assert [key.made_by for key in keys] == [None, "key_1", None]
+    assert {key.last_used_at for key in keys} == {None}

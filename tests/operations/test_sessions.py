@@ -68,12 +68,14 @@ def test_a_mistake_is_a_page_that_names_it_and_a_form_never_leads_elsewhere(serv
         ("keys", {"account": " "}, 422, "1 to 100 printable characters"),
         ("keys", {"account": "a\0b"}, 422, "1 to 100 printable characters"),
         ("keys", {"account": "a", "days": "nan"}, 422, "at most 36,500 days"),
-        ("accounts/1/quotas", {"queries": "-1"}, 422, "greater than or equal to 0"),
+        ("accounts/1/quotas", {"queries": "-1"}, 422, "The quota of queries must be 0 or more."),
+        ("accounts/1/quotas", {"queries": "1.5"}, 422, "must be a whole number."),
+        ("keys/key_1/expire", {}, 422, "The number of days must be filled in."),
         ("accounts/1/suspend", {}, 422, "lock yourself out"),
         ("accounts/2/suspend", {}, 404, "no account"),
-        ("accounts?month=2026-13", None, 422, "Month"),
-        ("accounts/99999999999", None, 422, "less than"),
-        ("jobs?search=%00", None, 422, "Search"),
+        ("accounts?month=2026-13", None, 422, "a year and a month"),
+        ("accounts/99999999999", None, 422, "not one that these pages make"),
+        ("jobs?search=%00", None, 422, "The search must have only printable characters."),
     ]:
         method = "GET" if form is None else "POST"
         answer = http.request(method, f"/admin/{path}", data=token | (form or {}))

@@ -1,19 +1,24 @@
 import pytest
+from playwright.sync_api import expect
 
+from db import tables
 from db.customers import accounts
 from db.queue import workers
 from tests.operations.history import bill, fail_job, fail_webhook
 from tests.pages.browsing import (
     MARKUP,
     act,
-    download,
+    embedded_only,
+    find,
     fits_a_phone,
     follow,
+    key_row,
     press,
     rows,
     said,
     sign_in,
     tiles,
+    usage_file,
     works,
 )
 from tests.service.stepped import inputs, job, quota, submit
@@ -52,12 +57,15 @@ def test_the_overview_shows_every_customer_and_every_failure_as_text(site, page)
         [MARKUP, "failed", "0 of 1, 1 failed"],
     ]
     assert MARKUP in rows(page, "failures")[2][0]
-    assert rows(page, "webhooks") == [["<b>", f"127.0.0.1:9 {unheard}", "given up", "1", MARKUP]]
+    [(*event, attempts)] = rows(page, "webhooks")
+    assert event == [f"job.failed {unheard}", "<b>", "given up"]
+    assert attempts.startswith("127.0.0.1:9 ") and attempts.endswith(MARKUP)
     assert page.locator("img, script, th b, td b").count() == 0 and "hush" not in page.content()
     assert fits_a_phone(page)
 
-    lines = download(page, "Download CSV").read_text().splitlines()
-    assert [line.split(",")[0] for line in lines[:3]] == ["account", "<b>", "'=1+1"]
+    name, (_, first, *others, total) = usage_file(page)
+    assert first[1] == "<b>" and "'=1+1" in [row[1] for row in others]
+    assert total[:4] == ["Total", "", "", "936"] and name.endswith(f"-to-{others[-1][0]}.csv")
     follow(page, "Compute seconds")
     follow(page, "90 days")
     assert page.locator(".ranking b").all_inner_texts()[:2] == ["91", "30"]
@@ -77,8 +85,7 @@ def test_an_admin_finds_one_account_among_hundreds_and_limits_suspends_and_resum
     enter(site, page, "/accounts")
     follow(page, "Next")
     assert rows(page, "accounts")[0][0] == "customer 025" and "26 to 50 of 302" in page.content()
-    page.get_by_label("Name", exact=True).fill("émILE")
-    press(page, "Find")
+    find(page, "émILE")
     assert rows(page, "accounts") == [[name, "40", "1", "2"]] and fits_a_phone(page)
     follow(page, name)
 
@@ -115,18 +122,115 @@ def test_a_key_is_made_once_however_often_its_page_is_reloaded_or_its_form_sent(
     page.get_by_label("Admin key").fill(own)
     press(page, "Sign in")
     with page.expect_request(lambda request: request.method == "POST") as sent:
-        notice = act(page, "Create key", "Create the key", account="<i>Carol")
+        notice = act(page, "Create key", "Create the key", account="<i>Dave")
     key = page.locator("#secret").inner_text()
-    assert "Created the new account '<i>Carol'. (There is also 'carol'.)" in notice
+    assert "Created the new account '<i>Dave'." in notice
     page.reload()
     assert key not in page.content()
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     again = page.request.post(sent.value.url, data=sent.value.post_data, headers=form)
     assert key in again.text() and site.count("keys") == 3 and works(site, key)
 
-    act(page.locator("#keys tr", has_text=key[:12]), "Revoke", "Revoke for good")
+    act(key_row(page, key), "Revoke", "Revoke for good")
     assert not works(site, key)
-    act(page.locator("#keys tr", has_text=own[:12]), "Revoke", "Revoke for good and sign out")
+    act(key_row(page, own), "Revoke", "Revoke for good and sign out")
     assert page.get_by_role("button", name="Sign in").is_visible()
     log = site.stack.log.read_text()
     assert "key revoked" in log and key not in log and own not in log
+
+
+@embedded_only
+def test_an_admin_bills_a_month_and_neither_undoes_a_quota_nor_doubles_an_account(site, page):
+    site.set_time("2031-12-10T12:00")
+    for account, queries, days_ago in (("Émile", 7, 20), ("Émile", 9, 0), ("acme", 500, 20)):
+        bill(site, account, queries, days_ago, seconds=0.00001)
+    enter(site, page, "/accounts/")
+    page.get_by_label("Month").fill("2031-11")
+    assert usage_file(page)[1][-1] == ["Total", "", "507", "0.000020"]
+    page.locator("[name=search]").fill("émile")
+    name, table = usage_file(page)
+    assert name == "usage-émile-2031-11.csv"
+    assert [row[:3] for row in table[1:]] == [["2031-11", "Émile", "7"], ["Total", "", "7"]]
+    follow(page, "Émile")
+    page.get_by_label("Month", exact=True).fill("2031-11")
+    name, table = usage_file(page)
+    assert (name, table[1][0], table[-1][-2]) == ("usage-Émile-2031-11.csv", "2031-11-20", "7")
+
+    site.change(accounts.set_quotas, "Émile", queries=1_234_000)
+    notice = act(page, "Set quotas", "Set the quotas", seconds=0.1)
+    assert "meanwhile been set to 1,234,000, and stays so" in notice
+    site.change(accounts.set_quotas, "Émile", seconds=60)
+    notice = act(page, "Set quotas", "Set the quotas", seconds=5)
+    assert "compute seconds has meanwhile been set to 60" in notice
+    account = site.change(accounts.find_account, "Émile")
+    assert (account.quota_queries, account.quota_seconds) == (1_234_000, 60)
+    follow(page, "Go back")
+    assert "from 1,234,000 to none" in act(page, "Set quotas", "Set the quotas", queries="")
+    notice = act(page, "Set quotas", "Set the quotas", queries=10**16)
+    assert notice == "The quota of queries must be at most 1,000,000,000,000,000."
+    page.goto(f"{site.url}/admin/accounts?month=2031-13")
+    assert said(page) == "The month must be a year and a month, such as 2026-01."
+
+    follow(page, "Keys")
+    assert "no account “Acme”" in act(page, "Create key", "Create the key", account="Acme", days=3)
+    assert site.count("accounts") == 3 and site.count("keys") == 1
+    press(page, "For acme")
+    assert "of 'acme', which expires on 2031-12-13" in said(page) and page.url.endswith("/keys")
+    act(page, "Create key", "Create the key", account="E-mile")
+    press(page, "For a new account, E-mile")
+    assert "new account 'E-mile'. (There is also 'Émile'.)" in said(page)
+
+
+@embedded_only
+def test_an_admin_traces_a_key_through_every_list_and_is_never_interrupted(site, page):
+    for account in ("acme", "Acme Labs", "other"):
+        fail_webhook(site, account, "refused")
+    for _ in range(5):
+        site.change(accounts.create_key, "acme")
+    key, job_id = site.stack.key("acme"), submit(site.http("acme"), inputs=inputs(1))
+    site.claim()
+    enter(site, page, "/")
+    follow(page.locator("#webhooks"), "acme")
+    act(page, "Suspend", "Suspend the account")
+    assert tiles(page)[2] == "Active jobs 1 paused"
+    follow(page, "All 6 keys")
+    assert [(row[1], row[4].split()[0]) for row in rows(page, "keys")] == [
+        ("acme", "suspended")
+    ] * 6
+    act(key_row(page, key), "Expire", "Set the expiry")
+    for title, by_name, by_key in (
+        ("Accounts", 2, 1),
+        ("Keys", 7, 1),
+        ("Log", 2, 1),
+        ("Webhooks", 2, 1),
+        ("Jobs", 3, 2),
+    ):
+        follow(page, title)
+        for search, count in (("CME", by_name), (f" {key}", by_key)):
+            find(page, search)
+            assert len(rows(page, title.lower())) == count, (title, search)
+        assert key not in page.url + page.content()
+    page.goto(f"{site.url}/admin/jobs?status=running")
+    assert rows(page, "jobs") == []
+    follow(page, "Overview")
+    assert tiles(page)[2] == "Active jobs 1 0 running, 0 queued, 1 paused"
+
+    page.goto(f"{site.url}/admin/jobs?status=paused")
+    follow(page, "Keep refreshing")
+    page.locator("[name=search]").fill("half typ")
+    page.get_by_role("button", name="Stop…").click()
+    submit(site.http("other"), inputs=inputs(1))
+    site.change(accounts.set_suspended, "other", True)
+    with page.expect_request_finished(lambda request: request.resource_type == "fetch"):
+        pass
+    assert page.get_by_role("dialog").is_visible() and len(rows(page, "jobs")) == 1
+    page.keyboard.press("Escape")
+    expect(page.locator("#jobs tbody tr")).to_have_count(2)
+    assert page.locator("[name=search]").input_value() == "half typ"
+
+    follow(page, "Stop refreshing")
+    site.backdate(tables.admin_sessions.c.expires_at)
+    assert "sign in first" in act(page.locator(f"#{job_id}"), "Stop", "Stop the job")
+    page.get_by_label("Admin key").fill(site.stack.key("root", admin=True))
+    press(page, "Sign in")
+    assert page.url.endswith("/admin/jobs?status=paused")

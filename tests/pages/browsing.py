@@ -1,6 +1,11 @@
 """What a person does on a page."""
 
+import csv
+
+import pytest
+
 MARKUP = '"><img src=x><b>'
+embedded_only = pytest.mark.parametrize("running_site", ["embedded"], indirect=True)
 
 
 def press(within, name, role="button"):
@@ -24,7 +29,8 @@ def act(within, button, answer, **fields):
     within.get_by_role("button", name=f"{button}…").click()
     dialog = within.get_by_role("dialog")
     for name, value in fields.items():
-        dialog.locator(f"[name={name}]").fill(str(value))
+        field = dialog.locator(f"[name={name}]")
+        field.check() if value is True else field.fill(str(value))
     press(dialog, answer)
     return said(getattr(within, "page", within))
 
@@ -45,10 +51,31 @@ def tiles(page):
     return [" ".join(text.split()) for text in page.locator(".tile").all_inner_texts()]
 
 
-def download(page, name):
+def key_row(page, key):
+    return page.locator("#keys tr", has=page.locator("th", has_text=key[:12]))
+
+
+def find(page, search):
+    page.locator("[name=search]").fill(search)
+    press(page, "Find")
+
+
+def start_download(page, name):
     with page.expect_download() as started:
-        page.get_by_role("link", name=name, exact=True).click()
-    return started.value.path()
+        page.get_by_text(name, exact=True).click()
+    return started.value
+
+
+def download(page, name):
+    return start_download(page, name).path()
+
+
+def usage_file(page):
+    """Its name and its rows. Excel needs the byte order mark."""
+    file = start_download(page, "Download CSV")
+    text = file.path().read_text("utf-8")
+    assert text.startswith("\N{BYTE ORDER MARK}")
+    return file.suggested_filename, list(csv.reader(text[1:].splitlines()))
 
 
 def fits_a_phone(page):

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from db import tables
+from db.customers import accounts
 from reaas.report.radius_text import ceiled, floored
 from tests.client.files import encoded
 from tests.hosted.heads import altered, head_file, host
@@ -15,6 +17,7 @@ from tests.pages.browsing import (
     MARKUP,
     act,
     download,
+    embedded_only,
     fits_a_phone,
     follow,
     press,
@@ -102,3 +105,51 @@ def test_a_text_gets_its_label_and_as_many_words_changed_as_its_radius(site, pag
     assert page.locator("ins").count() == result["radius"] > 0
     assert page.locator("blockquote").inner_text().endswith(MARKUP)
     assert page.locator("img").count() == 0 and fits_a_phone(page)
+
+
+DROP = """(target, bytes) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], "photo.png", {type: "image/png"}));
+    const options = {dataTransfer, bubbles: true, cancelable: true};
+    return ["dragover", "drop"].map(type => target.dispatchEvent(new DragEvent(type, options)));
+}"""
+
+
+@embedded_only
+def test_a_page_keeps_to_its_version_and_says_what_radius_was_asked_for(site, page):
+    def drop_beside_the_box():
+        photo = list(encoded(random_images(1)[0]))
+        assert page.locator("h1").evaluate(DROP, photo) == [False, False]  # both were taken
+
+    alice, settings = site.http("alice"), {"sigma": 0.25, "radius": 0.1}
+    noisy = head_file(site, certifier="noise", settings=settings)
+    old = altered(noisy, lambda _, tensors: tensors["1.bias"][0].add_(20))
+    host(alice, "pets", old)
+    digest = alice.get("/v1/classifiers/pets").json()["digest"]
+    sign_in(page, f"{site.url}/console/classifiers/pets", site.stack.key("alice"))
+    host(alice, "pets", altered(old, lambda header, _: header.update(classes=["x", "y", "z"])))
+    drop_beside_the_box()
+    page.get_by_label("Radius to prove").fill("5000000")
+    _, (label, _) = classify(site, page)
+    assert label == "cat" and "Its classes: cat," in page.inner_text("#try")
+    asked = page.inner_text("#asked")
+    assert "a radius of 5000000," in asked and "less, such as the 0.1" in asked
+    assert "no guarantee" not in page.content() and "an earlier version" in page.content()
+
+    site.change(
+        accounts.set_quotas, "alice", queries=site.rows("SELECT queries FROM jobs")[0][0] + 1
+    )
+    drop_beside_the_box()
+    press(page, "Classify")
+    assert re.fullmatch(r"This job needs 300 queries, .* quota of \d+ has 1 left\.", said(page))
+    site.change(accounts.set_quotas, "alice", queries=None)
+    follow(page, "Go back")
+    drop_beside_the_box()
+    page.get_by_label("Radius to prove").fill("0.1")
+    _, (label, _) = classify(site, page)
+    assert label == "cat" and page.locator("#asked").count() == 0
+
+    alice.delete(f"/v1/classifiers/{digest}")
+    follow(page, "this job")
+    assert f"{digest[:12]}…, which has been deleted" in page.inner_text("#job")
+    assert page.locator("#job a[href*=classifiers]").count() == 0

@@ -1,15 +1,19 @@
 import csv
+import re
 
 import numpy as np
 
 from db.customers import accounts
 from tasks.webhooks import Courier
+from tests.operations.history import HOOK, fail_webhook
 from tests.pages.browsing import (
     MARKUP,
     act,
     download,
+    embedded_only,
     fits_a_phone,
     follow,
+    key_row,
     press,
     rows,
     said,
@@ -99,7 +103,8 @@ def test_a_customer_replays_a_webhook_that_was_given_up(site, page):
         receiver.status = 200
         assert job_id in act(page, "Replay", "Send it again")
         deliver(site)
-    follow(page, "All")
+    page.get_by_label("Status").select_option("")
+    press(page, "Find")
     assert rows(page, "webhooks")[0][1] == "delivered" and list(receiver.events()) == [job_id]
     press(page, "Show the signing secret")
     assert site.http("alice").get("/v1/webhooks/secret").json()["secret"] in said(page)
@@ -123,7 +128,7 @@ def test_usage_quotas_keys_and_sessions_cross_the_turn_of_a_day_and_a_month(site
     for days in (1, "", ""):
         act(page, "Create key", "Create the key", days=days)
         made.append(page.locator("#secret").inner_text())
-    expiring, revoked = (page.locator("#keys tr", has_text=key[:12]) for key in made[1:])
+    expiring, revoked = (key_row(page, key) for key in made[1:])
     assert "expire on 2032-01-01" in act(expiring, "Expire", "Set the expiry", days=2)
     act(revoked, "Revoke", "Revoke for good")
     assert "cannot be extended" in act(expiring, "Expire", "Set the expiry", days=3)
@@ -147,8 +152,9 @@ def test_usage_quotas_keys_and_sessions_cross_the_turn_of_a_day_and_a_month(site
     follow(page, "The month before")
     assert rows(page, "usage")[0][:2] == ["tiny features", "5"]
     with page.expect_download() as started:
-        page.locator("#usage").get_by_text("Download CSV").click()
-    assert len(started.value.path().read_text().splitlines()) == 3
+        page.get_by_role("button", name="Download CSV").click()
+    assert started.value.suggested_filename == "usage-alice-2031-12.csv"
+    assert len(started.value.path().read_text().splitlines()) == 4
 
     sign_in(page, f"{site.url}/admin/accounts?search=alice", site.stack.key("root", admin=True))
     assert rows(page, "accounts")[0][1] == "1 of 5"
@@ -177,7 +183,7 @@ def test_a_customer_neither_sees_nor_changes_anothers_things(site, page):
     for path, button, answer in (
         ("/jobs", "Cancel", "Cancel the job"),
         ("/storage", "Delete", "Delete it"),
-        ("/keys", "Revoke", "Revoke for good and sign out"),
+        ("/keys", "Revoke", "Revoke for good"),
         ("/webhooks", "Replay", "Send it again"),
     ):
         hers, his = ids["alice"][path], ids["bob"][path]
@@ -191,3 +197,77 @@ def test_a_customer_neither_sees_nor_changes_anothers_things(site, page):
     assert page.goto(f"{site.url}/console/jobs/{ids['alice']['/jobs']}").status == 404
     assert page.goto(f"{site.url}/admin/accounts").status == 403
     assert before == [site.rows(f"SELECT * FROM {it}") for it in ("jobs", "keys", "deliveries")]
+
+
+@embedded_only
+def test_a_customer_keeps_their_account_through_an_expiry_and_a_leak(site, page):
+    def new_key():
+        return page.locator("#secret").inner_text()
+
+    def secret():
+        return site.rows("SELECT webhook_secret FROM accounts")[0][0]
+
+    first = site.stack.key("alice")
+    enter(site, page, "alice", "/keys")
+    assert "now signed in with the new key" in act(page, "Expire", "Set the expiry", days=2)
+    leaked = new_key()
+    assert site.change(accounts.find_key, leaked).expires_at is None
+    act(page, "Create key", "Create the key")
+    thiefs = new_key()
+    maker = site.change(accounts.find_key, thiefs).id
+    _, hidden = site.change(accounts.create_key, "alice", made_by=maker)
+    site.change(accounts.revoke_key, thiefs)
+    page.reload()
+    _, created, used, *_ = key_row(page, hidden).locator("th, td").all_inner_texts()
+    assert created.endswith(f"with {thiefs[:12]}…") and used == "none recorded"
+    assert works(site, hidden) and fits_a_phone(page)
+    page.reload()
+    assert re.match(
+        r"\d{4}-", key_row(page, hidden).locator("[data-name='Last used']").inner_text()
+    )
+
+    before = secret()
+    assert hidden[:12] in key_row(page, leaked).locator("fieldset").text_content()
+    notice = act(key_row(page, leaked), "Revoke", "Revoke for good", offspring=True, secret=True)
+    assert "Revoked 1 key made with" in notice and secret() != before
+    last = new_key()
+    assert [works(site, key) for key in (first, leaked, hidden, last)] == [True, False, False, True]
+    follow(page, "Webhooks")
+    before = secret()
+    act(page, "Replace it", "Replace the secret")
+    assert new_key() == secret() != before
+
+    press(page, "Sign out")
+    enter(site, page, "alice", "/keys")  # with the key that has two days left
+    assert "only the provider" in key_row(page, last).get_by_text("No other").first.text_content()
+    assert "cannot outlive" in act(page, "Create key", "Create the key", days=30)
+
+
+@embedded_only
+def test_a_customer_is_told_what_is_reserved_what_is_failing_and_what_is_gone(site, page):
+    alice = site.http("alice")
+    retried = fail_webhook(site, "alice", "[Errno -2] Name or service not known", [300])
+    deleted = fail_webhook(site, "alice", "refused")
+    alice.delete(f"/v1/jobs/{deleted}")
+    submit(alice, inputs=[{"image": "AAAA"}], webhook_url=HOOK)  # not yet tried, so not failing
+    site.work()
+    site.change(accounts.set_quotas, "alice", queries=2)
+    waiting = submit(alice, inputs=inputs(2), webhook_url=HOOK)
+    enter(site, page, "alice")
+    assert "reserved by unfinished jobs" in page.inner_text(".notice")
+    assert "used up" not in page.content()
+    page.goto(f"{site.url}/console/jobs/{waiting}")
+    assert "posted to 127.0.0.1:9" in page.inner_text("#webhooks")
+
+    follow(page, "Webhooks")
+    page.get_by_label("Status").select_option("failing")
+    press(page, "Find")
+    events = [row[0] for row in rows(page, "webhooks")]
+    assert events == [f"job.failed of a deleted job {deleted}", f"job.failed {retried}"]
+    follow(page, "job.failed")  # the only link
+    [(_, status, attempts, _)] = rows(page, "webhooks")
+    assert status.startswith("pending") and attempts.endswith(": Name or service not known")
+    page.goto(f"{site.url}/console/jobs/{deleted}")
+    assert "It may have been deleted" in page.content()
+    follow(page, "Go back")
+    assert page.url.endswith("/console/jobs")

@@ -53,6 +53,9 @@ def test_an_example_of_the_api_page_runs_from_the_page(site, page):
     operation = page.locator("#operations-jobs-submit_features")
     operation.locator(".opblock-summary-control").click()
     expect(operation.locator("textarea")).to_contain_text('"encoder": "tiny"')
+    for status in (401, 403, 404, 429):
+        example = operation.locator(f"tr[data-code='{status}'] .example")
+        expect(example).to_contain_text(f'"status": {status}')
     with page.expect_response("**/v1/features") as answered:
         operation.locator(".execute").click()
         work_once_asked(site)

@@ -8,6 +8,7 @@ from contextlib import closing
 import httpx
 
 from benchmarks.support.released import running
+from db.customers import accounts
 from tests.released.compare import assert_alike, assert_same, only
 from tests.support.stack import environment_for, invoke_command
 
@@ -117,3 +118,6 @@ def check_keys(release, service):
         "suspended": [403, 403],
         "revoked": [401, 401],
     }
+    keys = [service.change(accounts.find_key, key) for key in release.home["keys"].values()]
+    assert {key.made_by for key in keys} == {None}  # a command made each
+    assert [key.account for key in keys if not key.last_used_at] == ["revoked"]

@@ -35,7 +35,8 @@ def test_parallel_requests_cannot_overspend_a_quota(service, alice):
     assert len(accepted) == 3
     assert quota(alice) == {"limit": 10, "used": 0, "reserved": 9, "remaining": 1}
     refused = next(response for response in responses if response.status_code != 202)
-    assert "needs 3 queries, and 1 are left" in refusal(refused, 403, "quota_exceeded")
+    why = refusal(refused, 403, "quota_exceeded")
+    assert "needs 3 queries, and this month's quota of " in why and " has 1 left" in why
     alice.post(f"/v1/jobs/{accepted[0]}/cancel")
     service.work()
     assert quota(alice) == {"limit": 10, "used": 6, "reserved": 0, "remaining": 4}

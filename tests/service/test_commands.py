@@ -46,9 +46,9 @@ def test_keys_and_accounts_work_on_a_new_home(run):
     assert key.startswith("reaas_")
     assert key.split() == [key.strip()]
     key_id, account, prefix, admin, *dates = run("keys", "list").splitlines()[1].split()
-    assert (account, prefix, admin, dates[2:]) == ("[b]ada", key[:12], "yes", ["-", "-"])
+    assert (account, prefix, admin, dates[2:]) == ("[b]ada", key[:12], "yes", ["-"] * 4)
     run("keys", "revoke", key_id)
-    assert len(run("keys", "list").splitlines()[1].split()) == 9
+    assert len(run("keys", "list").splitlines()[1].split()) == 11
     run("accounts", "set", "[b]ada", "--queries", "1000", "--seconds", "7")
     run("accounts", "set", "[b]ada", "--seconds", "none")
     assert run("accounts", "list").split()[-7:] == ["[b]ada", "0", "1,000", "0.00", "-", "0", "-"]

@@ -136,7 +136,8 @@ class Job:
         """Like `results`, but a job that someone cancels is an error."""
         for state in self.wait(label=label).states:
             if state.status == "cancelled":
-                raise ReaasError(f"{state.id} was cancelled")
+                reason = f": {state.error}" if state.error else ""
+                raise ReaasError(f"{state.id} was cancelled{reason}")
         return self.results()
 
     def _refresh(self, piece: Piece, wait: int) -> None:
