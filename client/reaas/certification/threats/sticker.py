@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 USUAL_SIDE = 0.14  # the literature's patch of 2% of the area
 _DRAWN_SIDE = 512
+_PLACES = ((0.5, 0.5), (0.8, 0.2))  # of the stickers that are shown
 _PINK, _YELLOW, _GREY = (230, 0, 126), (255, 221, 0), 128
 
 
@@ -85,8 +86,8 @@ class Sticker(Threat):
         except InputError:
             return None
 
-    def changed(self, shown: Picture | None, radius: float) -> list[np.ndarray] | None:
-        return shown and [shown.with_sticker(radius, *place) for place in ((0.5, 0.5), (0.8, 0.2))]
+    def changed(self, shown: Picture | None, radius: float) -> list[np.ndarray]:
+        return [shown.with_sticker(radius, *place) for place in _PLACES] if shown else []
 
     def distance(self, before: Any, after: Any, label: str, settings: Mapping[str, Any]) -> float:
         """The larger side of the rectangle around all that changed, or around one pixel."""
