@@ -70,7 +70,7 @@ def month_file(month: str, account_id: int, account: str) -> Response:
 
 def usage_file(title: str, dimensions: list[str], rows: list[dict[str, Any]]) -> Response:
     """CSV with a total, and with the mark without which Excel does not read it as UTF-8."""
-    total = dict.fromkeys(dimensions, "") | {dimensions[0]: "Total"}
+    total: dict[str, Any] = dict.fromkeys(dimensions, "") | {dimensions[0]: "Total"}
     total |= {unit: sum(row[unit] for row in rows) for unit in get_args(Unit)}
     lines = [
         [*(row[name] for name in dimensions), row["queries"], f"{row['compute_seconds']:.6f}"]
