@@ -27,8 +27,8 @@ class Plan:
         remaining = self.quotas.queries.remaining
         if remaining is not None and remaining < self.queries:
             raise ReaasError(
-                f"this takes up to {self.queries:,} queries, and {remaining:,.0f} are left of "
-                "this month's quota"
+                f"this takes up to {self.queries:,} queries, and this month's quota has "
+                f"{remaining:,.0f} left"
             )
 
 
