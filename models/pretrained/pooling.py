@@ -48,8 +48,9 @@ def image_output(network: nn.Module, **inputs: Any) -> Any:
     is_own_oblong = getattr(network.config, "image_size", 0) == [*inputs["pixel_values"].shape[2:]]
     if "interpolate_pos_encoding" in signature.parameters and not is_own_oblong:
         inputs["interpolate_pos_encoding"] = True
-    if network.config.model_type == "vit_mae":
-        inputs["noise"] = _patches_in_order(inputs["pixel_values"], network.config.patch_size)
+    config: Any = network.config
+    if config.model_type == "vit_mae":
+        inputs["noise"] = _patches_in_order(inputs["pixel_values"], config.patch_size)
     return run(**inputs)
 
 

@@ -76,7 +76,7 @@ def test_a_dry_run_spends_nothing_and_a_short_quota_stops_the_real_one(
     plan = command("certify", "--train", data, "--test", data, "--limit", 5, "--dry-run").stdout
     assert "at most 40 (30 training + 10 test)" in plan and "80 left" in plan
     assert f"{35 * 64:,} bytes" in plan
-    with pytest.raises(reaas.ReaasError, match="up to 90 queries, and 80 are left"):
+    with pytest.raises(reaas.ReaasError, match=r"up to 90 queries, and this month.s quota has 80"):
         reaas.certify(data, data, tmp_path / "out", client=client)
     assert not [*client.jobs()]
 

@@ -123,7 +123,7 @@ class _Voter:
     @torch.no_grad()
     def guard(self, guarded: int, parts: list[str]) -> None:
         """Its words then score by their spelling too, which makes up for the lost votes against."""
-        self.shared[-1] += FIRST_GUARDED_LOGIT * self._spread[guarded]
+        self.shared[-1].add_(FIRST_GUARDED_LOGIT * self._spread[guarded])
         self.spelling = nn.Parameter(torch.zeros(SPELLING_ROWS, 1))
         self._spellings = spellings(parts).astype(np.float32)
 

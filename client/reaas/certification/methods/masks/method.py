@@ -49,7 +49,7 @@ class ByMasks(Method[Options]):
             )
         # The masks belong to the head. A radius that is asked of it later does not move them.
         settings = self.saved or {"radius": self.run.radius, "masks": self.options.masks}
-        radius = float(settings["radius"] or self.threat.default_radius)
+        radius = float(settings["radius"] or self.threat.default_radius or 0)
         self._grid = Grid(radius, settings["masks"] or USUAL_MASKS, self.name == DOUBLE)
         self._training: TrainingViews | None = None
         self._whole = Results.blank([])  # the latest `plain_features`
