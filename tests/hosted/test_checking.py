@@ -16,7 +16,7 @@ from joserfc.jwk import OKPKey
 import reaas
 from reaas.data import open_dataset
 from reaas.errors import ReaasError
-from reaas.sdk.checking import check_folder
+from reaas.sdk.checking import check_file, check_folder
 from reaas.sdk.packing import inline
 from reaas.sdk.predictions import Predictions, rows_reference
 from reaas.sdk.signatures import PublicKeys
@@ -69,6 +69,22 @@ def faults(run, tmp_path):
         return check_folder(tmp_path, PublicKeys(run.keys), dataset).faults
 
     return check
+
+
+def test_a_file_holds_one_certificate_or_a_whole_run(run, tmp_path):
+    def faults_of(*lines, inputs=None):
+        (tmp_path / "file").write_text("\r\n".join(lines))
+        return check_file(tmp_path / "file", PublicKeys(run.keys), inputs).faults
+
+    tokens = run.split.certificates
+    records = [json.dumps({"certificate": token}) for token in tokens]
+    assert faults_of(tokens[2], "") == faults_of(records[2]) == faults_of(*records) == []
+    assert faults_of(tokens[0], inputs=open_dataset(INPUTS[:1])) == []
+    assert "not among" in faults_of(tokens[2], inputs=open_dataset(INPUTS[:1]))[0]
+    assert "missing" in faults_of(*tokens[1:])[0]
+    assert faults_of(tokens[0], tokens[0]) and faults_of(tokens[0][:-6] + "AAAAAA")
+    for line in ("", '{"error": "bad"}', '{"certificate": null}', "{"):
+        assert "no certificate" in faults_of(line)[0]
 
 
 def part(value):

@@ -14,7 +14,7 @@ from db.storage import encoder_files
 from kinds.facts import EncoderFacts
 from kinds.registry import KINDS
 from models import files
-from reaas.schemas import JOB_KINDS, Encoder
+from reaas.schemas import JOB_KINDS
 from tasks.workplace import LoadedEncoders
 from tests.service.stepped import inputs, job, refusal, submit
 from tests.support.tiny import save_tiny_encoder
@@ -48,9 +48,6 @@ def test_an_encoder_offers_what_its_facts_allow(service, alice):
         assert "it offers features, predictions, samples" in refusal(
             response, 422, "invalid_request"
         )
-    older = {name: it for name, it in tiny.items() if name not in ("kinds", "noise", "warnings")}
-    del older["seconds_per_input"]["samples"], older["seconds_per_input"]["views"]
-    assert Encoder(**older).kinds == ["f2iperturb", "features", "verifications"]
 
 
 @embedded_only

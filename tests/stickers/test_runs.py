@@ -14,7 +14,6 @@ from reaas.certification.pipeline import make_plan, open_request
 from reaas.certification.purchases import Purchases
 from reaas.certification.threats import THREATS
 from reaas.errors import ReaasError
-from reaas.sdk.predictions import Predictions
 from tests.client.files import encoded
 from tests.hosted.heads import altered, sdk_of
 from tests.hosted.test_commands import run
@@ -221,9 +220,9 @@ def test_a_curl_request_gets_a_certificate_that_check_accepts(
         (tmp_path / "keys.json").write_bytes(curl("/.well-known/jwks.json"))
     [result] = answer["results"]["data"]
     assert (result["label"], result["radius"], result["threat"]) == ("red", 0.14, "sticker")
-    Predictions(["a"], [result]).save_folder(tmp_path / "signed", {})
+    (tmp_path / "signed").write_text(result["certificate"])
     checked = run("check", tmp_path / "signed", "--keys", tmp_path / "keys.json")
-    assert "No sticker turns" in checked.stdout
+    assert "No sticker turns" in checked.stdout and "picked from many" in checked.stdout
 
 
 def test_the_two_certifiers_are_compared(runs, tmp_path):

@@ -118,17 +118,21 @@ def predict(
 
 @reads_tables("inputs")
 def check(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out of `reaas predict`.")],
+    folder: Annotated[
+        Path,
+        Argument(metavar="PATH", help="The --out of `reaas predict`, a certificate, or a .jsonl."),
+    ],
     keys: Annotated[Path, Option(metavar="FILE", help="The provider's /.well-known/jwks.json.")],
     inputs: Annotated[
         str | None, Option(metavar="DATA", help="Also check that these are the inputs signed.")
     ] = None,
 ) -> None:
     """Check, offline, that every row is what the provider signed."""
-    from reaas.sdk.checking import check_folder, read_keys
+    from reaas.sdk.checking import check_file, check_folder, read_keys
 
     trusted = read_keys(keys, folder)
-    found = check_folder(folder, trusted, None if inputs is None else read_data(inputs))
+    checked = check_file if folder.is_file() else check_folder
+    found = checked(folder, trusted, None if inputs is None else read_data(inputs))
     if found.faults:
         for fault in found.faults[:_FAULTS_SHOWN]:
             print(printable(fault), file=sys.stderr)
@@ -138,9 +142,16 @@ def check(
     signed = datetime.fromtimestamp(max(row["iat"] for row in claims), UTC)
     chance = max(row["failure_probability"] for row in claims)
     whole = "none missing" if found.is_a_run else "all of one job; other jobs may be left out"
+    rows = [("Rows", f"{len(claims):,}, all signed, in their order, and {whole}")]
+    if found.is_alone:
+        rows = [
+            ("Rows", "1, signed; it may have been picked from many"),
+            ("Label", claims[0]["label"] or "none: the classifier declined"),
+            ("Radius", floored(claims[0]["radius"], 4)),
+        ]
     print_table(
         [
-            ("Rows", f"{len(claims):,}, all signed, in their order, and {whole}"),
+            *rows,
             ("Inputs", "not checked: add --inputs" if inputs is None else "all are as signed"),
             ("Classifier", claims[0]["classifier_digest"]),
             ("Encoder", f"{claims[0]['encoder_digest']} ({claims[0]['encoder']})"),

@@ -38,6 +38,7 @@ class Findings:
 
     claims: dict[int, Claims] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    is_alone: bool = False  # one certificate, which says nothing of any other
 
     @property
     def is_a_run(self) -> bool:
@@ -69,6 +70,44 @@ def check_folder(folder: Path, keys: PublicKeys, inputs: Dataset | None = None) 
             found.faults.append(f"{_named(number, (row or line)['id'])}: {error}")
     if not found.faults and not found.claims:
         found.faults.append(f"{RESULTS_FILE} has no rows")
+    return _checked_together(found, inputs)
+
+
+def check_file(path: Path, keys: PublicKeys, inputs: Dataset | None = None) -> Findings:
+    """A line is a certificate, or a JSON record with one. Several must be a whole job or run."""
+    found = Findings()
+    with path.open("rb") as file:
+        for number, line in enumerate(filter(bytes.strip, file), start=1):
+            try:
+                found.claims[number] = _prediction_claims(_certificate_in(line.strip()), keys)
+            except ReaasError as error:
+                found.faults.append(f"row {number:,}: {error}")
+    if not found.faults and not found.claims:
+        found.faults.append(f"{path} has no certificate")
+    if found.faults or len(found.claims) > 1:
+        return _checked_together(found, inputs)
+    faults = [] if inputs is None else list(_input_faults(found.claims, inputs, is_whole=False))
+    return Findings(found.claims, faults, is_alone=True)
+
+
+def _certificate_in(line: bytes) -> str:
+    try:
+        token = json.loads(line)["certificate"] if line.startswith(b"{") else line.decode()
+    except (LookupError, RecursionError, ValueError):
+        token = None
+    if not isinstance(token, str):
+        raise ReaasError("it has no certificate")
+    return token.strip('"')
+
+
+def _prediction_claims(certificate: str, keys: PublicKeys) -> Claims:
+    claims = keys.claims_of(certificate)
+    if claims.get("kind") != "predictions":
+        raise ReaasError("the certificate is not that of a prediction")
+    return claims
+
+
+def _checked_together(found: Findings, inputs: Dataset | None) -> Findings:
     # A row with a fault of its own would otherwise be reported again, as missing.
     is_whole = not found.faults
     if is_whole:
@@ -85,9 +124,7 @@ def _checked_row(row: dict[str, str] | None, line: Any, keys: PublicKeys) -> Cla
         raise ReaasError(f"it is missing from {RESULTS_FILE}")
     if line is None or line["certificate"] is None:
         raise ReaasError("it has no certificate" + (f" ({row['error']})" if row["error"] else ""))
-    claims = keys.claims_of(line["certificate"])
-    if claims.get("kind") != "predictions":
-        raise ReaasError("the certificate is not that of a prediction")
+    claims = _prediction_claims(line["certificate"], keys)
     signed_id = claims["input_id"]
     if (row["id"], line["id"]) != (as_cell(signed_id), signed_id):
         raise ReaasError(f"the certificate in its place is that of {signed_id!r}")
