@@ -50,6 +50,7 @@ class Tenant:
             ("features", {"upload": None}),  # a new one each time
             ("f2iperturb", {"upload": upload, "feature_radii": radii, "method": "lipschitz"}),
             ("samples", {"inputs": inline, "sigma": FAINT_NOISE, "counts": [9, None, 90, 1, 5]}),
+            ("views", {"inputs": inline, "views": [[], [[0, 0, 0.5, 0.5]], [[0.2, 0.4, 1, 1]]]}),
             ("f2iperturb", {"inputs": inline, "feature_radii": [0.5] * 5, "method": "crown"}),
             ("predictions", {"inputs": inline, "classifier": "margin", "method": "lipschitz"}),
             ("predictions", {"inputs": inline, "classifier": "noise", "max_draws": 100}),
