@@ -90,7 +90,8 @@ def test_a_restored_service_signs_with_a_new_key_and_keeps_the_public_ones(
             saved.execute("UPDATE signing_keys SET private_key = ? WHERE id = ?", (key, current))
             saved.executescript(
                 """DROP TABLE noise_secret; UPDATE alembic_version SET version_num = '0006';
-                ALTER TABLE signing_keys DROP revoked_at; ALTER TABLE chunks DROP loading"""
+                ALTER TABLE signing_keys DROP revoked_at; ALTER TABLE chunks DROP loading;
+                ALTER TABLE keys DROP made_by; ALTER TABLE keys DROP last_used_at"""
             )
     with closing(Stack(tmp_path / "restored")) as restored:
         backup.restore(restored.database, file)
