@@ -4,7 +4,14 @@ from pathlib import Path
 
 # How the warning begins for an encoder that offers F2IPerturb to no purpose.
 USELESS_RADII = "F2IPerturb's radii would be too small to use"
-_FILES_OF_A_RUN = ("summary.json", "results.csv", "report.html", "head.safetensors")
+_FILES_OF_A_RUN = (
+    "summary.json",
+    "results.csv",
+    "report.html",
+    "head.safetensors",
+    "suspects.csv",
+    "stress.csv",
+)
 
 
 class ReaasError(Exception):

@@ -212,3 +212,11 @@ def test_a_mistake_is_named_before_any_query_is_spent(client, tmp_path, change, 
             **{"train": TRAIN, "test": TEST, **QUICK, **change}, out=tmp_path, client=client
         )
     assert not [*client.jobs()]
+
+
+@pytest.mark.parametrize("name", ["suspects.csv", "stress.csv"])
+def test_a_file_that_a_run_would_replace_or_remove_is_kept(client, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ReaasError, match=f"{name} exists"):
+        reaas.certify(TRAIN, TEST, tmp_path, client=client, **QUICK)
+    assert (tmp_path / name).read_text() == "mine"
