@@ -93,7 +93,7 @@ def test_a_finished_run_is_replaced_only_when_asked(first, client, tmp_path, mon
     with pytest.raises(ReaasError, match="--overwrite"):
         again()
     assert {path: path.read_bytes() for path in before} == before
-    dying_in("write_report")
+    dying_in("run_report")
     assert (again()["count"], queries(client)) == (3, 40 + 2 * 3)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from reaas.certification.outcome import Outcome
+from reaas.certification.outcome import Outcome, save_summary
 from reaas.certification.threats import THREATS
 from reaas.cli.compare import compare
 from reaas.comparison import group_runs, open_runs
@@ -32,7 +32,8 @@ def saved_run(folder, radii, side=8, stopped_at=None):
     outcome = Outcome(THREATS["l2"], test, labels, answers, 0.0, stopped_at=stopped_at)
     folder.mkdir(parents=True)
     facts = {"encoder": "e", "queries_spent": {"total": 1}, "radius": stopped_at}
-    outcome.save(folder, outcome.figures([0.5]) | facts)
+    outcome.save(folder)
+    save_summary(folder, outcome.figures([0.5]) | facts)
     return folder
 
 

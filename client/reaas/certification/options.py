@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from reaas.certification.requirements import Required, Requirement, parse_requirements
 from reaas.errors import OptionError
 
 AUTO = "auto"
@@ -95,6 +96,12 @@ class CertifyOptions:
         int, "Resize images to N x N; radii are in those pixels.", metavar="N"
     )
     seed: int | None = flag(int, "For training the head, and for --split.")
+    require: Required = flag(
+        list[str],
+        "Exit with 3, and publish nothing, if accuracy, certified, balanced_accuracy, "
+        "accuracy:CLASS or certified:CLASS is below this share. Repeatable.",
+        metavar="FIGURE=LEAST",
+    )
     method_flags: dict[str, Any] = field(default_factory=dict)  # all others that were given
     is_default_radius: bool = False  # `radius` is its threat's own, and nobody asked for it
 
@@ -122,8 +129,13 @@ class CertifyOptions:
             raise OptionError("radii", "must be finite and not negative")
         if self.unknown is not None and not 0 <= self.unknown <= 0.5:
             raise OptionError("unknown", f"is a share from 0 to 0.5, not {self.unknown}")
+        parse_requirements(self.require)
         settled = ("certifier", "seed", "unknown")
         self.refuse_beside_saved_head({name: getattr(self, name) for name in settled})
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return parse_requirements(self.require)
 
     @property
     def any_encoder(self) -> bool:

@@ -40,6 +40,7 @@ class Outcome:
     charge: Callable[[int], int | list[str]] = lambda position: 1
     plain_guesses: list[str | None] | None = None  # the plain head's own answers
     chances: np.ndarray | None = None  # inputs x classes, calibrated; NaN without a guess
+    input_digests: Sequence[str] = ()  # each input's `input_sha256`, where they were taken
 
     @cached_property
     def radii(self) -> np.ndarray:
@@ -132,20 +133,20 @@ class Outcome:
         ranges = np.minimum(10 * confidences, 9).astype(int)
         return float(np.abs(np.bincount(ranges, gaps)).sum() / len(rows))
 
-    def save(self, out: Path, summary: dict[str, Any]) -> None:
+    def save(self, out: Path) -> None:
         columns = ["id", "label", "prediction"]
         if self.feature_radii is not None:
             columns.append("feature_radius")
         columns += ["radius", "radius_linf", "width", "height", "error"]
         columns += [*self.threat.columns, *self.columns, "guess", "confidence", "declined"]
-        write_csv(out / RESULTS_FILE, columns, self.rows())
-        (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
+        write_csv(out / RESULTS_FILE, [*columns, "input_sha256"], self.rows())
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for i, values in enumerate(self.answers.values):
             error = self.answers.errors.get(i)
             row = {"id": self.test.ids[i], "error": error, **values}
             row["label"] = None if self.test.labels is None else self.test.labels[i]
+            row["input_sha256"] = self.input_digests[i] if self.input_digests else None
             if error is None:
                 row = self.threat.blank_cells() | row | {"prediction": self.predictions[i]}
                 row["radius"] = (int if self.threat.whole else float)(self.radii[i])
@@ -154,3 +155,7 @@ class Outcome:
                 if self.feature_radii is not None:
                     row["feature_radius"] = float(self.feature_radii[i])
             yield row
+
+
+def save_summary(out: Path, summary: dict[str, Any]) -> None:
+    (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")

@@ -1,14 +1,15 @@
 """`reaas.certify`: the steps that every method goes through."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reaas.certification.advice import better_encoder, chance_notes
 from reaas.certification.answering import LeftOut, answer, with_plain_head
 from reaas.certification.choosing import Trial, choosing_cost, run_trials
-from reaas.certification.classes import class_figures
+from reaas.certification.digests import classifier_digest
 from reaas.certification.method import Method
 from reaas.certification.options import CertifyOptions
 from reaas.certification.plan import make_plan
@@ -20,8 +21,10 @@ from reaas.certification.purchases import (
     Service,
     buying_session,
 )
-from reaas.certification.report import STRESS_FILE, write_report
+from reaas.certification.report import STRESS_FILE, run_report
 from reaas.certification.request import CertifyRequest, open_request
+from reaas.certification.requirements import RequirementMissed, missed_requirements
+from reaas.certification.summary import summarise
 from reaas.certification.suspects import SUSPECTS_FILE, Suspects
 from reaas.data import Dataset, Source
 from reaas.errors import ReaasError, refuse_to_replace
@@ -73,7 +76,8 @@ def certify(
 
     `options` are the flags of `reaas certify`, such as `encoder="auto"` or `limit=100`;
     `head_from` is `--from`. `data=` and `split=0.2` take the place of `train` and `test`.
-    Calling again after an interruption pays for nothing twice.
+    Calling again after an interruption pays for nothing twice. A run that misses a figure
+    of `require` is written but not published, and raises `RequirementMissed`.
     """
     if out is None:
         raise ReaasError("give a folder for the results with --out")
@@ -81,13 +85,19 @@ def certify(
         raise ReaasError(error)
     client, asked = client or Client(), CertifyOptions.of(**options)
     refuse_finished_run(Path(out), overwrite)
-    summary = run(client, open_request(client, train, test, asked), Path(out))
-    if publish is not None:
+
+    def host(name: str) -> str:
         try:
-            hosted = client.add_classifier(publish, out)
+            hosted = client.add_classifier(name, out)
         except ReaasError as refusal:
             raise ReaasError(f"{out} is written, but its head is not hosted: {refusal}") from None
         client.progress.say(f"Hosted as {hosted.name}, version {hosted.digest}")
+        return hosted.name
+
+    request = open_request(client, train, test, asked)
+    summary = run(client, request, Path(out), host=partial(host, publish) if publish else None)
+    if missed_requirements(summary):
+        raise RequirementMissed(summary)
     return summary
 
 
@@ -97,9 +107,16 @@ def refuse_finished_run(out: Path, overwrite: bool, journal: str = "certify") ->
 
 
 def run(
-    client: Client, request: CertifyRequest, out: Path, journal: str = "certify"
+    client: Client,
+    request: CertifyRequest,
+    out: Path,
+    journal: str = "certify",
+    host: Callable[[], str] | None = None,
 ) -> dict[str, Any]:
-    """An unfinished run is kept in OUT/JOURNAL.resume."""
+    """An unfinished run is kept in OUT/JOURNAL.resume.
+
+    Once all is written, and if no requirement is missed, `host` is called and gives the name.
+    """
     options = request.options
     out.mkdir(parents=True, exist_ok=True)
     with buying_session(client, out / journal) as session:
@@ -116,6 +133,7 @@ def run(
         method, purchases, head = trained.method, trained.purchases, trained.head
         purchases.purpose = TEST
         outcome = answer(method, purchases, head, request.test)
+        outcome = replace(outcome, input_digests=request.test_digests)
         for line in outcome.answers.failures():
             say(f"Counted as wrong: {line}")
         findings = outcome.notes + chance_notes(outcome, head, request.train)
@@ -123,15 +141,11 @@ def run(
             say(note)
         spent = {purpose: purchases.spent[purpose] for purpose in (TRAINING, TEST)}
         spent[CHOOSING] = choosing_cost(trained.trials)
-        marks = outcome.marks(options.radii, options.radius)
-        summary = outcome.figures(marks) | {
-            **class_figures(outcome, options.radius or marks[0]),
-            "radius": None if options.radius is None else float(options.radius),
+        summary = summarise(outcome, options.radius, options.radii, options.requirements) | {
             "queries_spent": {**spent, "total": sum(spent.values())},
             "training_count": len(request.train or ()),
             "training_failed": len(trained.unread),
             "data": request.sources(),
-            "modality": request.test.modality,
             "resize": options.resize,
             "encoder": method.encoder.name,
             "encoder_digest": method.encoder.digest,
@@ -145,11 +159,16 @@ def run(
         session.journal.record(_WRITING, "begun")
         (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
         method.keep(out, head)
-        outcome.save(out, summary)
+        summary |= {"classifier_digest": classifier_digest(out), "hosted_as": None}
+        outcome.save(out)
         suspects = _save_suspects(out, request, trained)
         if suspects and suspects.count:
             say(f"Training labels in doubt: {suspects.count:,}; see {out / SUSPECTS_FILE}")
-        write_report(out, client, method, outcome, summary, marks, request, findings, suspects)
+        report = run_report(client, method, outcome, summary, request, findings, suspects)
+        report.save(out)
+    if host and not missed_requirements(summary):
+        summary["hosted_as"] = host()
+        report.save(out)
     for line in better_encoder(client, method, outcome):
         client.progress.say(line)
     return summary

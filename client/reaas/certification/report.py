@@ -1,7 +1,7 @@
 """The report of `reaas certify`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from reaas.certification.classes import (
 )
 from reaas.certification.curves import falling_curves
 from reaas.certification.method import Method
-from reaas.certification.outcome import Outcome
+from reaas.certification.outcome import Outcome, save_summary
 from reaas.certification.request import CertifyRequest
 from reaas.certification.suspects import Suspects
 from reaas.report.charts import ReportChart, number_axis
@@ -31,21 +31,29 @@ REPORT_FILE, STRESS_FILE = "report.html", "stress.csv"
 _DOTS_SHOWN = 1000
 
 
-def write_report(
-    out: Path,
+@dataclass(frozen=True)
+class Report:
+    summary: dict[str, Any]
+    context: dict[str, Any]  # what else its templates know
+
+    def save(self, out: Path) -> None:
+        save_summary(out, self.summary)
+        write_page(out / REPORT_FILE, "certification.html", summary=self.summary, **self.context)
+
+
+def run_report(
     client: Client,
     method: Method,
     outcome: Outcome,
     summary: dict[str, Any],
-    marks: Sequence[float],
     request: CertifyRequest,
     findings: list[str],
     suspects: Suspects | None,
-) -> None:
+) -> Report:
     encoder, threat, labels = method.encoder, outcome.threat, outcome.test.labels
-    radii = sorted(set(marks))
+    radii = outcome.marks(request.options.radii, request.options.radius)
     own = float(floored(float(outcome.radii[0]))) if len(outcome.test) == 1 else 0
-    lead = method.run.radius or outcome.stopped_at or own or next(filter(None, radii), 0)
+    lead = method.run.radius or outcome.stopped_at or own or summary["certified_at"]
     radii = sorted({lead, *radii})
     certified = {radius: Share.of(outcome.certified(radius)) for radius in radii}
     classes = class_rows(outcome, radii)
@@ -53,48 +61,46 @@ def write_report(
     ranked = weakest_first(classes, lead)
     examples = _examples(client, encoder, outcome, _example_positions(outcome, lead, rare))
     typical = next(iter(examples["typical"]), None) if lead else None
-    write_page(
-        out / REPORT_FILE,
-        "certification.html",
-        summary=summary,
-        encoder=encoder,
-        notes=request.notes + findings,
-        data_notes=[
+    context = {
+        "encoder": encoder,
+        "notes": request.notes + findings,
+        "data_notes": [
             *dict.fromkeys(
                 note for data in (request.train, request.test) if data for note in data.notes
             )
         ],
-        noun=outcome.test.modality,
-        unit=threat.unit,
-        is_graded=threat.is_graded,
-        facts=threat.report_facts(outcome.test, outcome.answers, lead),
-        method_sentences=method.sentences,
-        details=outcome.details,
-        stopped_at=outcome.stopped_at,
-        is_limited=method.run.limit == len(outcome.test),
-        labelled=labels is not None,
-        lead=lead,
-        right=Share.of(outcome.counted),
-        certified=certified,
-        wrong=Share.of(outcome.mistaken),
-        wrong_and_certified=int((outcome.mistaken & threat.covers(outcome.radii, lead)).sum()),
-        commonest=labels and max(Counter(labels).values()) / len(labels),
-        mean_radius=float(outcome.counted_radii.mean()),
-        curves=falling_curves([outcome], radii),
-        classes=classes,
-        rare=rare,
-        false_alarms=rare and _false_alarms(rare, len(outcome.test)),
-        ranked=ranked,
-        weak=marked_weak(ranked, lead, certified[lead]),
-        confusion=labels and confusion(outcome),
-        attack=_attack(outcome) if "attack_radius" in outcome.columns else None,
-        examples=examples,
-        suspects=suspects,
-        typical=typical,
-        only=examples["typical"][0] if len(outcome.test) == 1 and examples["typical"] else None,
-        changed=typical and threat.changed(typical["shown"], lead),
-        failures=outcome.answers.failures(),
-    )
+        "noun": outcome.test.modality,
+        "unit": threat.unit,
+        "is_graded": threat.is_graded,
+        "facts": threat.report_facts(outcome.test, outcome.answers, lead),
+        "method_sentences": method.sentences,
+        "details": outcome.details,
+        "stopped_at": outcome.stopped_at,
+        "is_limited": method.run.limit == len(outcome.test),
+        "labelled": labels is not None,
+        "lead": lead,
+        "right": Share.of(outcome.counted),
+        "certified": certified,
+        "wrong": Share.of(outcome.mistaken),
+        "wrong_and_certified": int((outcome.mistaken & threat.covers(outcome.radii, lead)).sum()),
+        "commonest": labels and max(Counter(labels).values()) / len(labels),
+        "mean_radius": float(outcome.counted_radii.mean()),
+        "curves": falling_curves([outcome], radii),
+        "classes": classes,
+        "rare": rare,
+        "false_alarms": rare and _false_alarms(rare, len(outcome.test)),
+        "ranked": ranked,
+        "weak": marked_weak(ranked, lead, certified[lead]),
+        "confusion": labels and confusion(outcome),
+        "attack": _attack(outcome) if "attack_radius" in outcome.columns else None,
+        "examples": examples,
+        "suspects": suspects,
+        "typical": typical,
+        "only": examples["typical"][0] if len(outcome.test) == 1 and examples["typical"] else None,
+        "changed": typical and threat.changed(typical["shown"], lead),
+        "failures": outcome.answers.failures(),
+    }
+    return Report(summary, context)
 
 
 def _false_alarms(rare: ClassRow, count: int) -> Share:

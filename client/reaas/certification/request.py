@@ -3,17 +3,20 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reaas import schemas
 from reaas.certification.advice import encoder_to_pull
 from reaas.certification.choosing import find_candidates, methods_asked_for, without_idle_flags
+from reaas.certification.digests import classifier_digest, data_digest, input_digests
 from reaas.certification.labels import label_notes, suspect_classes, training_classes
 from reaas.certification.method import Estimate, Method
 from reaas.certification.methods import offered_methods
 from reaas.certification.options import AUTO, USUAL_SPLIT, CertifyOptions
 from reaas.certification.outcome import SUMMARY_FILE
+from reaas.certification.requirements import check_requirements
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset, Source, open_dataset
 from reaas.data.labels import without_hidden_labels
@@ -37,16 +40,31 @@ class CertifyRequest:
     estimates: list[Estimate]  # one for each
     notes: list[str]  # said before anything is spent, and repeated in the report
     remarks: list[str]  # only said
+    given: tuple[Dataset | None, Dataset]  # `train` and `test` before any resizing
+
+    @cached_property
+    def test_digests(self) -> list[str]:
+        return input_digests(self.given[1])
 
     def sources(self) -> dict[str, object]:
-        """The `data` of summary.json: the names, and how one set was split."""
+        """The `data` of summary.json: names and digests, and how one set was split."""
         is_split = self.options.data is not None
         return {
             "train": None if self.train is None else self.train.name,
             "test": self.test.name,
             "split": float(self.options.split or USUAL_SPLIT) if is_split else None,
             "seed": int(self.options.seed or 0) if is_split else None,
+            "train_digest": self._train_digest(),
+            "test_digest": data_digest(self.test_digests, self.test.labels),
         }
+
+    def _train_digest(self) -> str | None:
+        """A saved head has that of the run which trained it, if its summary lies beside it."""
+        if (train := self.given[0]) is not None:
+            return data_digest(input_digests(train), train.labels)
+        earlier = saved_summary(folder := Path(self.options.head_from or ""))
+        is_its_own = earlier.get("classifier_digest") == classifier_digest(folder)
+        return earlier["data"]["train_digest"] if is_its_own else None
 
     def announce(self, progress: Progress) -> None:
         for line in (*self.remarks, *self.notes):
@@ -75,6 +93,8 @@ def open_request(
         remarks += encoder_to_pull(client, candidates[0])
     options = candidates[0].run
     tested, notes = without_hidden_labels(tested, classes)
+    check_requirements(options.requirements, tested.labels)
+    given = trained, tested
     notes += label_notes(classes, tested, must_overlap=saved is None)
     if trained is not None:
         notes += suspect_classes(trained.labels or [])
@@ -90,7 +110,9 @@ def open_request(
     has_plain_head = saved is None or saved.plain is not None
     estimates = [_estimate(method, trained, tested, has_plain_head) for method in candidates]
     notes += dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings)
-    return CertifyRequest(options, trained, saved, tested, candidates, estimates, notes, remarks)
+    return CertifyRequest(
+        options, trained, saved, tested, candidates, estimates, notes, remarks, given
+    )
 
 
 def _estimate(
@@ -171,15 +193,16 @@ def _saved_method(
         raise OptionError("threat", f"is {options.threat}, and the saved head is for {threat.name}")
     head = method.adopt(head)
     radius = options.radius or (None if threat.is_usual else head.settings["radius"])
-    options = replace(options, radius=radius, resize=options.resize or _saved_resize(folder))
+    resize = options.resize or saved_summary(folder).get("resize")
+    options = replace(options, radius=radius, resize=resize)
     return head, method(encoder, options, head.certifier, head.settings)
 
 
-def _saved_resize(folder: Path) -> int | None:
+def saved_summary(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / SUMMARY_FILE).read_bytes()).get("resize")
+        return json.loads((folder / SUMMARY_FILE).read_bytes())
     except FileNotFoundError:
-        return None
+        return {}
     except ValueError:
         raise ReaasError(f"{folder / SUMMARY_FILE} is damaged") from None
 

@@ -9,7 +9,8 @@ from typer import Option, confirm
 from reaas.certification.methods import PACKAGES, certifier_names, declared_options
 from reaas.certification.methods import seaas as baseline
 from reaas.certification.options import CertifyOptions
-from reaas.cli.common import Overwrite, connect
+from reaas.certification.requirements import RequirementMissed
+from reaas.cli.common import Overwrite, connect, fail_gate
 from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_table, print_trade
@@ -58,9 +59,13 @@ def certify(
         _print_plan(request, plan)
         plan.check_quota()
         return
-    summary = pipeline.certify(
-        train, test, out, client=client, publish=publish, overwrite=overwrite, **flags
-    )
+    try:
+        summary = pipeline.certify(
+            train, test, out, client=client, publish=publish, overwrite=overwrite, **flags
+        )
+    except RequirementMissed as missed:
+        print_summary(missed.summary, out)
+        fail_gate(f"{missed}" + ("; nothing is published" if publish else ""))
     print_summary(summary, out)
 
 

@@ -1,8 +1,11 @@
 """What the commands share."""
 
-from typing import TYPE_CHECKING, Annotated
+import sys
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
+
+from reaas.progress import printable
 
 if TYPE_CHECKING:
     from reaas.sdk.client import Client
@@ -18,3 +21,10 @@ def connect() -> "Client":
     from reaas.sdk.client import Client
 
     return Client(progress=True)
+
+
+def fail_gate(why: str) -> NoReturn:
+    """The work is done, and falls short. A script tells that from an error by the status."""
+    sys.stdout.flush()
+    print(f"failed: {printable(why)}", file=sys.stderr)
+    raise typer.Exit(3)

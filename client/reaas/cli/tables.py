@@ -55,6 +55,9 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("ACR, capped at 10", f"{floored_places(capped)}{unit}"))
     if (share := summary.get("median_share_of_attack_radius")) is not None:
         rows.append(("Certified / attacked", f"{share:.1%} (median)"))
+    for entry in summary.get("requirements", ()):
+        verdict = f"{'met' if entry['met'] else 'MISSED'}, with {entry['value']:.4g}"
+        rows.append((f"Required {entry['figure']}={entry['least']:g}", verdict))
     return rows
 
 
@@ -78,7 +81,7 @@ def _guard_rows(guard: str, summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [("Guarded class", f"{guard}: no added words can turn it")]
     if own := (summary["classes"] or {}).get(guard):
         precision = "" if own["precision"] is None else f", at {own['precision']:.1%} precision"
-        radius = summary["radius"] or float(next(iter(summary["certified_accuracy"])))
+        radius = summary["certified_at"]
         rows.append(("  caught", f"{own['accuracy']:.1%} of {own['count']:,}{precision}"))
         rows.append((f"  certified at {radius:g}", f"{own['certified']:.1%}, with any added words"))
     return rows

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from reaas.certification.methods.bounds.smoothing import ABSTAIN
-from reaas.certification.outcome import Outcome
+from reaas.certification.outcome import Outcome, save_summary
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset, to_pixels
 from reaas.errors import DataError, InputError
@@ -90,5 +90,6 @@ def summarise(outcome: Outcome, out: Path | None, **facts: Any) -> dict[str, Any
     """The outcome's figures, which go to `out` with every input's result."""
     summary = outcome.figures(outcome.marks()) | {"radius": None} | facts
     if out is not None:
-        outcome.save(out, summary)
+        outcome.save(out)
+        save_summary(out, summary)
     return summary

@@ -1,0 +1,37 @@
+"""The digests by which a report names its data and its classifier."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from reaas.certification.methods import method_of
+from reaas.data import Dataset
+from reaas.data.inputs import input_sha256
+from reaas.errors import DataError, InputError
+from reaas.schemas.classifiers import HEAD_FILE
+
+
+def input_digests(data: Dataset) -> list[str]:
+    """Each input's `input_sha256`, as a certificate has it. An unreadable one has none."""
+    return ["" if isinstance(raw, InputError) else input_sha256(raw) for raw in data]
+
+
+def data_digest(inputs: Sequence[str], labels: Sequence[str] | None) -> str:
+    """Of every input with its label, as often as it occurs. Ids and order have no part in it."""
+    rows = sorted(zip(inputs, labels or [""] * len(inputs), strict=True))
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def classifier_digest(folder: Path) -> str | None:
+    """The version that the service gives the folder's head: the SHA-256 of the file it keeps."""
+    from reaas.certification.head_file import HeadFile
+
+    if not (folder / HEAD_FILE).is_file():
+        return None
+    content = (folder / HEAD_FILE).read_bytes()
+    with suppress(DataError):  # a head that cannot be hosted still has a digest
+        method_of((file := HeadFile(content)).certifier).examine(file)
+        content = file.content
+    return hashlib.sha256(content).hexdigest()
