@@ -105,7 +105,8 @@ def _predictions(
     encoder = classifiers.encoder_of(connection, caller().account, found.head, "classifier")
     if request.encoder not in (None, encoder.name, encoder.digest):
         raise invalid("encoder", f"{found.name!r} was trained on {encoder.name}; leave this out")
-    version, described = {"id": found.id, "digest": found.digest}, encoders.describe(encoder)
+    version = {"id": found.id, "name": found.name, "digest": found.digest}
+    described = encoders.describe(encoder)
     return encoder, PredictionsKind(request, encoder.facts, version, found.head, described, sizes)
 
 

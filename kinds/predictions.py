@@ -1,4 +1,7 @@
-"""Predictions of a hosted classifier. An input's argument is the most that it can be billed."""
+"""Predictions of a hosted classifier.
+
+An input's argument is the most that it can be billed or, with a stated label, that and the label.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +21,7 @@ from reaas.schemas import Encoder, Limits, PredictionsRequest
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
 _GUESS = {"guess": str, "confidence": float, "declined": str}
-_SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "cut_short")
+_SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "words", "cut_short")
 
 
 def examine_head(content: bytes) -> tuple[HeadFacts, bytes]:
@@ -54,7 +57,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     }
     method_field = "method"
 
-    classifier: dict[str, str]  # its `id` and `digest`
+    classifier: dict[str, str]  # its `id`, `name` and `digest`
     head: HeadFacts
     encoder: Encoder
     sizes: np.ndarray
@@ -94,6 +97,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     def options(self) -> dict[str, Any]:
         return {
+            "classifier": self.classifier["name"],
             "classifier_digest": self.classifier["digest"],
             "certifier": self.head.certifier,
             "encoder": self.encoder.model_dump(mode="json"),
@@ -102,7 +106,13 @@ class PredictionsKind(JobKind[PredictionsRequest]):
         }
 
     def arguments(self, count: int) -> list[Any]:
-        return self._price.queries.tolist()
+        queries, labels = self._price.queries.tolist(), self.request.stated_labels
+        if labels is None:
+            return queries
+        if len(labels) != count:
+            problem = f"there are {len(labels):,} of these for {count:,} inputs"
+            raise Unanswerable("stated_labels", problem)
+        return [[*pair] for pair in zip(queries, labels, strict=True)]
 
     def check(self, count: int, limits: Limits) -> None:
         price, longest = self._price, limits.max_input_seconds
@@ -122,7 +132,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
 
     @classmethod
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:
-        return arguments or []
+        return [own[0] if isinstance(own, list) else own for own in arguments or ()]
 
     @staticmethod
     def signs(options: dict[str, Any]) -> bool:
@@ -134,6 +144,8 @@ class PredictionsKind(JobKind[PredictionsRequest]):
             "precision": options["encoder"].get("precision"),
             "requested_radius": options["asked"]["radius"],
             "reference": options["reference"],
+            "classifier": options.get("classifier"),  # a job that an older release took has none
+            "stated_label": argument[1] if isinstance(argument, list) else None,
         }
         return {
             "classifier_digest": options["classifier_digest"],

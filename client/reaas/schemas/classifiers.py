@@ -52,6 +52,7 @@ class PredictionsRequest(JobRequest):
 
     kind = "predictions"
     route = "predictions"
+    arguments_field = "stated_labels"
 
     classifier: Name = Field(description="A name, or the digest of one version.")
     encoder: Name | None = Field(None, description="If given, it must be the classifier's own.")
@@ -67,6 +68,11 @@ class PredictionsRequest(JobRequest):
     )
     method: Name | None = Field(None, description="By bounds: one of the encoder's `methods`.")
     reference: Name | None = Field(None, description="Yours; signed into every certificate.")
+    stated_labels: list[Name] | None = Field(
+        None,
+        description="One an input: its true label, by your word. It is signed as `stated_label`, "
+        "and has no say in the answer.",
+    )
 
 
 class PublicKey(BaseModel):

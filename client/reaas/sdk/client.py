@@ -16,6 +16,7 @@ import numpy as np
 
 from reaas import schemas
 from reaas.data import Source, open_dataset
+from reaas.data.dataset import label_text
 from reaas.errors import ReaasError
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE, name_error
@@ -237,7 +238,7 @@ class Client:
         """Each input's label, radius and signed certificate. A bad input gives a warning.
 
         Takes `radius`, `max_draws` and `method`. By noise, drawing stops once `radius` is proven
-        or out of reach, or at `max_draws`.
+        or out of reach, or at `max_draws`. `stated_labels` are sent, and signed with the answers.
         """
         with self.session(resume, anonymous=False) as session:
             job = self._submit_predict(session, classifier, inputs, waits=True, **fields)
@@ -375,21 +376,24 @@ class Client:
         waits: bool = False,
         radius: float | None = None,
         max_draws: int | None = None,
+        stated_labels: Iterable[object] | None = None,
         **fields: Any,
     ) -> Job:
         dataset = open_dataset(inputs)
+        labels = None if stated_labels is None else [*map(label_text, stated_labels)]
         if radius is not None and not 0 < radius < float("inf"):
             raise ReaasError(f"the radius must be a positive number, not {radius}")
         fields |= {"radius": radius and float(radius), "max_draws": max_draws and int(max_draws)}
         fields["classifier"] = name
         fields["reference"] = rows_reference(dataset.ids, session.journal.nonce)
-        if waits and (job := session.submit_if_small("predictions", dataset, None, **fields)):
+        kind = "predictions"
+        if waits and (job := session.submit_if_small(kind, dataset, None, labels, **fields)):
             return job
         found = self.classifier(name)
         if found.modality != dataset.modality:
             raise ReaasError(f"{found.name} takes {found.modality}s, not {dataset.modality}s")
         fields["classifier"] = found.digest  # so that the jobs of split data use one version
-        return self._submit(session, "predictions", dataset, found.encoder_digest, **fields)
+        return self._submit(session, kind, dataset, found.encoder_digest, labels, **fields)
 
 
 def _warned(results: Answers, stacklevel: int = 3) -> Answers:
