@@ -3,15 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from sqlalchemy import (
-    Column,
-    Connection,
-    delete,
-    exists,
-    select,
-    tuple_,
-    update,
-)
+from sqlalchemy import Column, Connection, delete, exists, select, tuple_, update
 
 from db.catalog.classifiers import remove_classifiers
 from db.customers import quotas
@@ -25,13 +17,14 @@ BYTES_A_STEP = 32 << 20  # a longer write would hold up SQLite's other writers
 
 
 def remove_jobs(connection: Connection) -> bool:
-    """Take one step, and say whether there was anything to do. So do the others."""
+    """Take one step, and say whether more may be left. So do the others."""
     expired = select(jobs.c.id).where(jobs.c.expires_at <= now()).order_by(jobs.c.expires_at)
     ids = connection.scalars(expired.limit(ROWS_A_STEP).with_for_update(skip_locked=True)).all()
-    if ids:
-        quotas.release_bytes(connection, jobs.c.stored_bytes, ids)
-        _remove(connection, ids, jobs.c.id, results.c.job_id, features_key)
-    return bool(ids)
+    if not ids:
+        return False
+    quotas.release_bytes(connection, jobs.c.stored_bytes, ids)
+    removed = _remove(connection, ids, jobs.c.id, results.c.job_id, features_key)
+    return removed < len(ids) or len(ids) == ROWS_A_STEP
 
 
 def remove_uploads(connection: Connection) -> bool:
@@ -44,8 +37,8 @@ def remove_uploads(connection: Connection) -> bool:
     close = update(uploads).where(uploads.c.id.in_(locked), unused).values(ready=False)
     ids = connection.scalars(close.returning(uploads.c.id)).all()
     quotas.release_bytes(connection, uploads.c.bytes, ids)
-    _remove(connection, ids, uploads.c.id, blocks.c.upload_id, block_key)
-    return True
+    removed = _remove(connection, ids, uploads.c.id, blocks.c.upload_id, block_key)
+    return removed < len(locked) or len(locked) == ROWS_A_STEP
 
 
 def remove_files(connection: Connection) -> bool:
@@ -74,8 +67,8 @@ def _remove(
     owner: Column,
     link: Column,
     key: Callable[[str, int], str],
-) -> None:
-    """Delete some of the owners' blobs with their rows, and then the owners that have none left."""
+) -> int:
+    """Delete some of the owners' blobs with their rows. Returns how many owners went too."""
     start = link.table.c.start
     parts = select(link, start, link.table.c.bytes).where(link.in_(ids)).limit(ROWS_A_STEP)
     chosen, total = [], 0
@@ -86,7 +79,8 @@ def _remove(
             break
     store_of(connection).delete(connection, [key(*place) for place in chosen])
     connection.execute(delete(link.table).where(link.in_(ids), tuple_(link, start).in_(chosen)))
-    connection.execute(delete(owner.table).where(owner.in_(ids), ~exists().where(link == owner)))
+    emptied = delete(owner.table).where(owner.in_(ids), ~exists().where(link == owner))
+    return connection.execute(emptied).rowcount
 
 
 REMOVALS = (remove_jobs, remove_uploads, remove_classifiers, remove_files, remove_logs)

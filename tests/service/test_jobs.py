@@ -18,6 +18,7 @@ from tests.service.stepped import arrays, inputs, job, quota, refusal, results, 
 from tests.support.tiny import npz_bytes, png_input, random_images, save_tiny_encoder
 
 ONE_INPUT_A_CHUNK = {"chunk_seconds": 1e-9}
+from workers.scheduler import remove_expired
 
 
 def test_every_way_of_sending_images_gives_the_encoders_own_features(service, alice, tiny):
@@ -207,3 +208,12 @@ def test_an_encoder_is_chosen_by_name_by_digest_or_by_default(service, alice, tm
     assert searched["method"] == listed["other"]["default_method"]
     with pytest.raises(Exception, match="another encoder is called 'tiny'"):
         service.stack.add_encoder("tiny", tmp_path / "other")
+
+
+def test_the_sweep_hurries_only_while_it_has_left_something(service, alice, monkeypatch):
+    monkeypatch.setattr("db.operations.retention.ROWS_A_STEP", 2)
+    for _ in range(3):
+        submit(alice, inputs=inputs(1))
+    service.work()
+    assert remove_expired(service.database) and service.count("uploads") == 1
+    assert not remove_expired(service.database) and service.count("uploads") == 0
