@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from reaas.certification.threads import wait_without_spinning
+from reaas.certification.threads import own_the_process
 from reaas.errors import ReaasError
 from reaas.progress import printable
 from service.commands import (
@@ -56,7 +56,7 @@ def _before_any_command() -> None:
 
 
 def main() -> None:
-    wait_without_spinning()
+    own_the_process()
     warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
     try:
         app(prog_name="reaas-server")

@@ -3,14 +3,17 @@
 Work made of small steps then takes 30 times as long, or more.
 """
 
+import atexit
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-def wait_without_spinning() -> None:
-    """For a command, which owns its process. Call it before torch loads."""
+def own_the_process() -> None:
+    """For a command. Call it before torch loads."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    atexit.register(gc.freeze)  # else Python spends half a second collecting torch's modules
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reaas.certification.threads import wait_without_spinning
+from reaas.certification.threads import own_the_process
 from reaas.cli import account, certify, classifiers, compare, jobs, stress, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
@@ -35,7 +35,7 @@ _CERTIFY_EXTRA = ("jinja2", "safetensors", "scipy", "torch")
 
 
 def main() -> None:
-    wait_without_spinning()
+    own_the_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash an ASCII locale
     try:
