@@ -16,9 +16,9 @@ from db.storage import blocks
 from models.files import load_encoder
 from tests.service.stepped import arrays, inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import npz_bytes, png_input, random_images, save_tiny_encoder
+from workers.scheduler import remove_expired
 
 ONE_INPUT_A_CHUNK = {"chunk_seconds": 1e-9}
-from workers.scheduler import remove_expired
 
 
 def test_every_way_of_sending_images_gives_the_encoders_own_features(service, alice, tiny):
