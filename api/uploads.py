@@ -8,20 +8,47 @@ from pathlib import Path
 
 import structlog
 from flask import Response, request
+from pydantic import Field
 
 from api.problems import documented
-from api.routing import BINARY, TEXT, ById, Idempotent, Paging, caller, keyed_routes, parts, reply
+from api.routing import (
+    BINARY,
+    TEXT,
+    ById,
+    Idempotent,
+    Paging,
+    Parameters,
+    caller,
+    keyed_routes,
+    parts,
+    reply,
+)
 from db.errors import Refusal
 from db.rows import Idempotency, UploadRow
-from db.storage import blocks, uploads
+from db.storage import uploads
 from reaas.data import read_upload
+from reaas.data.columns import NO_CHOICES, TableChoices
+from reaas.progress import printable
 from reaas.schemas import Upload, UploadList
+from reaas.schemas.base import Name
+from reaas.sdk.journal import fingerprint
 
 READ_BYTES = 1 << 20
 NO_ROOM = "the service has no room to take in this body now; try again shortly"
 
 log = structlog.get_logger()
 routes = keyed_routes("uploads", __name__)
+
+
+class Reading(Parameters):
+    """As the flags of the same names."""
+
+    name: Name | None = Field(None, description="The file's own, for reports.")
+    text_column: Name | None = None
+    label_column: Name | None = None
+    id_column: Name | None = None
+    encoding: Name | None = Field(None, description="Of a CSV that is not UTF-8, such as cp1252.")
+    part: Name | None = Field(None, description="`train` or `test`, of a zip that holds both.")
 
 
 @routes.post(
@@ -32,21 +59,18 @@ routes = keyed_routes("uploads", __name__)
     },
     responses={201: Upload, **documented(409)},
 )
-def create_upload(header: Idempotent) -> Response:
-    """Store an .npz, a zip of images, one image, or JSON Lines. The body is the file itself."""
-    database, config, account_id = parts().database, parts().config, caller().account_id
-    with spooled_body(config.max_upload_bytes, header.idempotency_key) as (path, idempotency):
-        upload = None
-        if idempotency:
-            with database.reading() as connection:
-                upload = uploads.find_repeat(connection, account_id, idempotency)
-        if upload is None:
-            dataset = read_upload(path, config.reader_limits)
-            batches = dataset.batches(blocks.BLOCK_BYTES)
-            content = blocks.pack_all(dataset.ids, batches, config.max_pixels)
-            upload = uploads.store_upload(
-                database, account_id, dataset.modality, content, config, idempotency
-            )
+def create_upload(header: Idempotent, query: Reading) -> Response:
+    """Store an .npz, a zip, one image, JSON Lines, or a CSV of texts. The body is the file itself.
+
+    Labels are kept, for `POST /v1/trainings`, so the provider sees them. They come from a zip's
+    folders or its metadata.csv, the array `labels`, the key `label`, or a CSV's column.
+    """
+    choices = TableChoices(**query.model_dump(exclude={"name"}))
+    limit, key = parts().config.max_upload_bytes, header.idempotency_key
+    with spooled_body(limit, key) as (path, idempotency):
+        if idempotency and (given := query.model_dump(exclude_none=True)):
+            idempotency = Idempotency(idempotency.key, fingerprint(idempotency, given))
+        upload = store_file(path, idempotency, query.name, choices)
     response = reply(_describe(upload), 201)
     response.headers["Location"] = f"/v1/uploads/{upload.id}"
     return response
@@ -64,7 +88,7 @@ def list_uploads(query: Paging) -> Response:
 
 @routes.get("/uploads/<id>", responses={200: Upload})
 def get_upload(path: ById) -> Response:
-    """An upload's count and size."""
+    """An upload's count, size and classes."""
     with parts().database.reading() as connection:
         return reply(_describe(uploads.get_upload(connection, caller().account_id, path.id)))
 
@@ -75,6 +99,21 @@ def delete_upload(path: ById) -> tuple[str, int]:
     with parts().database.writing() as connection:
         uploads.delete_upload(connection, caller().account_id, path.id)
     return "", 204
+
+
+def store_file(
+    path: Path,
+    idempotency: Idempotency | None = None,
+    name: str | None = None,
+    choices: TableChoices = NO_CHOICES,
+) -> UploadRow:
+    database, config, account_id = parts().database, parts().config, caller().account_id
+    if idempotency:
+        with database.reading() as connection:
+            if repeat := uploads.find_repeat(connection, account_id, idempotency):
+                return repeat
+    dataset = read_upload(path, config.reader_limits, name and printable(name), choices)
+    return uploads.store_upload(database, account_id, dataset, config, idempotency)
 
 
 @contextmanager
@@ -103,4 +142,4 @@ def spooled_body(limit: int, key: str | None) -> Iterator[tuple[Path, Idempotenc
 
 
 def _describe(upload: UploadRow) -> Upload:
-    return Upload(**vars(upload))
+    return Upload(**vars(upload) | {"notes": upload.notes or []})

@@ -66,6 +66,10 @@ class UploadRow(TypedRow):
     bytes: int
     created_at: datetime
     expires_at: datetime
+    name: str | None
+    classes: dict[str, int] | None
+    label_error: str | None
+    notes: list[str] | None
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,9 @@ class JobRow(TypedRow):
     tally: dict[str, float] | None
     withheld: bool
     classifier_id: str | None
+    progress: dict[str, Any] | None
+    parent_id: str | None
+    test_upload_id: str | None
     error: str | None
     summary: dict[str, Any] | None
     retention_seconds: float

@@ -20,6 +20,8 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    and_,
+    exists,
     false,
     text,
 )
@@ -133,7 +135,7 @@ objects = Table(
 # One row, with a random name. A backup leaves it out, so a restored service has its own.
 bucket_folder = Table("bucket_folder", metadata, Column("name", Text, primary_key=True))
 
-# Also the files of hosted heads, each under the id of its row of `classifiers`.
+# Also hosted heads, each under the id of its row of `classifiers`, and jobs' files, as JOB/NAME.
 encoder_files = Table(
     "encoder_files",
     metadata,
@@ -218,6 +220,11 @@ uploads = Table(
     required("created_at", Moment),
     required("expires_at", Moment),  # deleting moves it to now; jobs keep the blocks alive
     required("sizes", LargeBinary),  # a uint32 an input, for costing
+    Column("name", Text),
+    Column("classes", JSON(none_as_null=True)),  # each label's count
+    Column("labels", LargeBinary),  # a uint16 an input: its place among the sorted classes
+    Column("label_error", Text),
+    Column("notes", JSON(none_as_null=True)),
     UniqueConstraint("account_id", "idempotency_key"),
     Index("expiring_uploads", "expires_at"),
     partial_index("storing_uploads", "account_id", "expires_at", where=STORING_UPLOAD),
@@ -273,6 +280,12 @@ jobs = Table(
     Column("tally", JSON(none_as_null=True)),  # sums for its summary; none in an older job
     Column("classifier_id", Text),
     required("withheld", Boolean),  # neither billed nor readable until it is collected whole
+    # These three are for trainings: see `db.queue.trainings`.
+    Column("progress", JSON(none_as_null=True)),
+    Column("parent_id", Text),
+    Column("test_upload_id", Text),  # let go when the job ends
+    partial_index("child_jobs", "parent_id", where="parent_id IS NOT NULL"),
+    partial_index("test_upload_jobs", "test_upload_id", where="test_upload_id IS NOT NULL"),
     partial_index(
         "job_keys",
         "account_id",
@@ -287,6 +300,11 @@ jobs = Table(
     partial_index("failed_jobs", "id", where=FAILED_JOB),
     partial_index("jobs_with_failures", "id", where=JOB_WITH_FAILURES),
     partial_index("storing_jobs", "account_id", "expires_at", where=STORING_JOB),
+)
+
+UPLOAD_IS_UNUSED = and_(
+    ~exists().where(jobs.c.upload_id == uploads.c.id),
+    ~exists().where(jobs.c.test_upload_id == uploads.c.id),
 )
 
 # An active job's options that are too large for its row, such as a classifier.

@@ -21,9 +21,10 @@ from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid, not_found
 from db.queue import jobs
 from db.rows import Idempotency, JobRow
-from db.storage import blocks, uploads
+from db.storage import uploads
 from reaas.certification.threats import THREATS
 from reaas.data import RawInput
+from reaas.data.dataset import Dataset, one_by_one
 from reaas.data.images import image_shape
 from reaas.data.inputs import checked_text
 from reaas.errors import InputError
@@ -88,11 +89,9 @@ def try_classifier(path: ById) -> Any:
     # So that a double click is billed once.
     key = form.once and hashlib.sha256(f"{digest}{form.model_dump_json()}".encode()).hexdigest()
     once = Idempotency(key, digest) if key else None
-    content = blocks.pack_all(["0"], [[raw]], service.config.max_pixels)
+    only = Dataset(["0"], None, classifier.modality, one_by_one(lambda _: raw))  # type: ignore[arg-type]
     briefly = service.config.model_copy(update={"retention_days": INPUT_DAYS})
-    upload = uploads.store_upload(
-        service.database, account_id, classifier.modality, content, briefly, once
-    )
+    upload = uploads.store_upload(service.database, account_id, only, briefly, once)
     asked = PredictionsRequest(
         classifier=classifier.digest,
         upload=upload.id,

@@ -45,3 +45,11 @@ def npz_bytes(images, **arrays):
     file = io.BytesIO()
     np.savez(file, images=images, **arrays)
     return file.getvalue()
+
+
+def coloured_images(count, seed=0):
+    """Noisy images of two colours, in turn, and their labels."""
+    images = random_images(count, seed) // 8
+    images[0::2, ..., 0] += 200
+    images[1::2, ..., 2] += 200
+    return images, np.resize(["red", "blue"], count)

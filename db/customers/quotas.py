@@ -31,6 +31,7 @@ from db.rows import JobRow, TypedRow
 from db.tables import (
     STORING_JOB,
     STORING_UPLOAD,
+    UPLOAD_IS_UNUSED,
     accounts,
     classifiers,
     daily_usage,
@@ -70,7 +71,7 @@ _EXPIRED_UPLOADS = (
     uploads.c.account_id == _ACCOUNT,
     text(STORING_UPLOAD),
     uploads.c.expires_at <= _NOW,
-    ~exists().where(jobs.c.upload_id == uploads.c.id),
+    UPLOAD_IS_UNUSED,
 )
 _KEY_HOLDER = jobs.c.account_id == _ACCOUNT, jobs.c.idempotency_key == bindparam("key")
 _STORED = (

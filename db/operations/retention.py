@@ -10,7 +10,16 @@ from db.customers import quotas
 from db.database import now
 from db.storage.blobs import block_key, features_key, store_of
 from db.storage.encoder_files import PIECE_BYTES, StoredFile
-from db.tables import blocks, deliveries, jobs, loose_files, results, uploads, workers
+from db.tables import (
+    UPLOAD_IS_UNUSED,
+    blocks,
+    deliveries,
+    jobs,
+    loose_files,
+    results,
+    uploads,
+    workers,
+)
 
 ROWS_A_STEP = 500
 BYTES_A_STEP = 32 << 20  # a longer write would hold up SQLite's other writers
@@ -28,13 +37,12 @@ def remove_jobs(connection: Connection) -> bool:
 
 
 def remove_uploads(connection: Connection) -> bool:
-    unused = ~exists().where(jobs.c.upload_id == uploads.c.id)
-    expired = select(uploads.c.id).where(uploads.c.expires_at <= now(), unused)
+    expired = select(uploads.c.id).where(uploads.c.expires_at <= now(), UPLOAD_IS_UNUSED)
     locked = connection.scalars(expired.limit(ROWS_A_STEP).with_for_update(skip_locked=True)).all()
     if not locked:
         return False
     # Look again under the lock: a job may have been accepted just before it was taken.
-    close = update(uploads).where(uploads.c.id.in_(locked), unused).values(ready=False)
+    close = update(uploads).where(uploads.c.id.in_(locked), UPLOAD_IS_UNUSED).values(ready=False)
     ids = connection.scalars(close.returning(uploads.c.id)).all()
     quotas.release_bytes(connection, uploads.c.bytes, ids)
     removed = _remove(connection, ids, uploads.c.id, blocks.c.upload_id, block_key)

@@ -17,7 +17,7 @@ from db.storage import uploads
 from db.storage.blocks import Block
 from db.tables import STORING_JOB, job_options, jobs
 from kinds.planning import JobPlan
-from reaas.schemas import Counts, Job, Limits
+from reaas.schemas import Counts, Job, Limits, Stage
 
 BULKY_OPTION_BYTES = 16 << 10  # a job's row is read at every poll, and rewritten at every chunk
 
@@ -40,6 +40,7 @@ class NewJob:
     queue: str
     idempotency: Idempotency | None
     withheld: bool = False  # see `db.queue.billing`
+    test_upload: str | None = None
 
 
 def admit_job(
@@ -59,6 +60,8 @@ def admit_job(
         upload_id = uploads.get_upload(connection, account_id, new.inputs, hold=True).id
     else:
         upload_id = uploads.store_inline(connection, account_id, encoder.modality, own)
+    if new.test_upload:
+        uploads.get_upload(connection, account_id, new.test_upload, hold=True)
     row: dict[str, Any] = {
         "id": new_id("job"),
         "account_id": account_id,
@@ -77,6 +80,8 @@ def admit_job(
         "total": plan.spans[-1].stop,
         **dict.fromkeys(_COUNTERS, 0),
         **dict.fromkeys(("error", "summary", "finished_at", "expires_at")),
+        **dict.fromkeys(("progress", "parent_id")),
+        "test_upload_id": new.test_upload,
         "tally": {},
         "stored_bytes": stored_bytes,
         "withheld": new.withheld,
@@ -142,7 +147,7 @@ def largest_jobs(connection: Connection, account_id: int, limit: int) -> list[Jo
 
 
 def describe(job: JobRow) -> Job:
-    return Job(
+    described = Job(
         id=job.id,
         kind=job.kind,
         status=job.status,
@@ -159,3 +164,6 @@ def describe(job: JobRow) -> Job:
         error=job.error,
         summary=job.summary,
     )
+    if job.progress:
+        described.progress = Stage(**job.progress)
+    return described

@@ -1,7 +1,11 @@
 """Stored inputs, in blocks that a worker reads by range."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,14 +17,19 @@ from db.database import Database, free_key, key_columns, new_id, newest_first, n
 from db.errors import not_found
 from db.rows import Idempotency, UploadRow
 from db.storage.blobs import block_key, store_of
-from db.storage.blocks import Block, narrowed, unpack
+from db.storage.blocks import BLOCK_BYTES, Block, narrowed, pack_all, unpack
 from db.tables import STORING_UPLOAD, blocks, uploads
-from reaas.data import Batch, RawInput
+from reaas.certification.head_file import MAX_CLASSES
+from reaas.data import Batch, Dataset, RawInput
+from reaas.data.dataset import quoted, streamed
+from reaas.errors import DataError
+from reaas.progress import printable
 from reaas.schemas import Limits
+from reaas.schemas.base import LONGEST_NAME
 
 ABANDONED_AFTER = timedelta(minutes=10)  # without a new block
 
-_SHOWN = uploads.c["id", "count", "modality", "bytes", "created_at", "expires_at"]
+_SHOWN = [uploads.c[field.name] for field in fields(UploadRow)]
 _ADD_UPLOAD, _ADD_BLOCK = insert(uploads), insert(blocks)
 _OF_UPLOAD = blocks.c.upload_id == bindparam("upload_id")
 _FIRST = select(func.max(blocks.c.start)).where(_OF_UPLOAD, blocks.c.start <= bindparam("start"))
@@ -35,18 +44,17 @@ _BLOCKS = select(blocks).where(*_IN_RANGE).order_by(blocks.c.start)
 def store_upload(
     database: Database,
     account_id: int,
-    modality: str,
-    content: Iterable[Block],
+    dataset: Dataset,
     limits: Limits,
     idempotency: Idempotency | None,
 ) -> UploadRow:
     """Store one block a transaction, so that no other writer waits long, and then mark it ready."""
     with database.writing() as connection:
-        upload_id = _add(connection, account_id, modality, 0, now() + ABANDONED_AFTER)
+        upload_id = _add(connection, account_id, dataset.modality, 0, now() + ABANDONED_AFTER)
     this = update(uploads).where(uploads.c.id == upload_id)
     sizes, count = [], 0
     try:
-        for block in content:
+        for block in pack_all(dataset.ids, dataset.batches(BLOCK_BYTES), limits.max_pixels):
             with database.writing() as connection:
                 quotas.lock_account(connection, account_id)
                 standing = quotas.read_standing(connection, account_id)
@@ -65,8 +73,8 @@ def store_upload(
                 return twin
             if idempotency:
                 free_key(connection, uploads, account_id, idempotency.key)
-            keyed = key_columns(idempotency)
-            ready = this.values(ready=True, count=count, sizes=b"".join(sizes), **keyed)
+            found = key_columns(idempotency) | _labels_and_notes(dataset)
+            ready = this.values(ready=True, count=count, sizes=b"".join(sizes), **found)
             expiry = now() + timedelta(days=limits.retention_days)
             stored = ready.values(expires_at=expiry).returning(*_SHOWN)
             return UploadRow.of(connection.execute(stored).one())
@@ -167,6 +175,66 @@ def read_scattered(
         ids, inputs = read_range(connection, upload_id, run[0], run[-1] + 1)
         found |= zip(run, zip(ids, inputs, strict=True), strict=False)
     return [found[index] for index in indices if index in found]
+
+
+def read_selected(
+    connection: Connection, upload_id: str, indices: Sequence[int]
+) -> tuple[list[str], Batch]:
+    """As `read_range`, at ascending indices. Each block is read once."""
+    wanted = {"upload_id": upload_id, "start": indices[0], "stop": indices[-1] + 1}
+    starts = connection.scalars(_BLOCKS.with_only_columns(blocks.c.start), wanted).all()
+    ids, inputs = list[str](), list[RawInput]()
+    for _, neighbours in groupby(indices, partial(bisect_right, starts)):
+        run = list(neighbours)
+        names, batch = read_range(connection, upload_id, run[0], run[-1] + 1)
+        kept = [index - run[0] for index in run] if names else []
+        ids += [names[place] for place in kept]
+        inputs.extend(batch[kept] if isinstance(batch, np.ndarray) else [batch[i] for i in kept])
+    return ids, inputs
+
+
+def open_upload(database: Database, upload_id: str, checkpoint: Callable[[], None]) -> Dataset:
+    """An upload as the data set that it was. `checkpoint` is called between its reads."""
+    with database.reading() as connection:
+        upload = connection.execute(select(uploads).filter_by(id=upload_id)).first()
+        ids = read_ids(connection, upload_id, 0, upload.count) if upload else []
+        query = select(blocks.c.start).filter_by(upload_id=upload_id).order_by(blocks.c.start)
+        starts = connection.scalars(query).all()
+    if upload is None or len(ids) < upload.count:
+        raise not_found("upload", upload_id)
+
+    def fetch(positions: Sequence[int]) -> Iterator[RawInput]:
+        for _, neighbours in groupby(positions, partial(bisect_right, starts)):
+            checkpoint()
+            run = list(neighbours)
+            with database.reading() as connection:
+                _, inputs = read_selected(connection, upload_id, run)
+            if len(inputs) < len(run):
+                raise not_found("upload", upload_id)
+            yield from inputs
+
+    classes, name = sorted(upload.classes or ()), upload.name or upload_id
+    labels = upload.labels and [classes[number] for number in np.frombuffer(upload.labels, "<u2")]
+    notes = tuple(f"{name}: {note}" for note in upload.notes or ())
+    error = upload.label_error and DataError(upload.label_error)
+    return Dataset(ids, labels, upload.modality, streamed(fetch), name, notes, error, upload_id)
+
+
+def _labels_and_notes(dataset: Dataset) -> dict[str, Any]:
+    """Labels that no hosted head could have are not kept, so a list of uploads stays small."""
+    counts = dict(sorted(Counter(dataset.labels or ()).items()))
+    error = dataset.label_error and str(dataset.label_error)
+    if len(counts) > MAX_CLASSES:
+        error = f"there are {len(counts):,} classes, and a hosted head may have {MAX_CLASSES:,}"
+    for label in counts:
+        if not 0 < len(label) <= LONGEST_NAME or min(label) < " ":
+            error = f"the label {quoted([label])} is not 1 to {LONGEST_NAME} printable characters"
+    found: dict[str, Any] = {"name": dataset.name, "notes": [*map(printable, dataset.notes)]}
+    if error or not counts:
+        return found | {"label_error": error and printable(error)}
+    numbers = {label: number for number, label in enumerate(counts)}
+    labels = np.array([numbers[label] for label in dataset.labels or ()], "<u2")
+    return found | {"classes": counts, "labels": labels.tobytes()}
 
 
 def _usable(account_id: int) -> Any:

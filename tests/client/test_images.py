@@ -130,7 +130,7 @@ def test_an_upload_may_be_one_image(tmp_path, form):
     assert (dataset.modality, dataset.ids, list(dataset)) == ("image", ["0"], [file])
 
 
-@pytest.mark.parametrize("content", [b"\xff\xd8\xff\n" * 9, b"text,label\n", b"[1]"])
+@pytest.mark.parametrize("content", [b"\xff\xd8\xff\n" * 9, b"some words\n", b"[1]"])
 def test_an_upload_of_another_kind_is_told_the_kinds(tmp_path, content):
     (tmp_path / "upload").write_bytes(content)
     with pytest.raises(DataError, match=r"not an \.npz, a zip, an image"):

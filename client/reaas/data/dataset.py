@@ -38,6 +38,7 @@ class ReaderLimits:
     max_words: int = 20_000
     max_file_bytes: int = 256 * MIB  # one image, or one array that cannot be streamed
     max_line_bytes: int = 32 * MIB
+    max_table_bytes: int = 128 * MIB  # a CSV, which is read whole
 
     def check_count(self, count: int) -> None:
         if count > self.max_inputs:
@@ -49,7 +50,7 @@ class ReaderLimits:
 
 
 # One's own data may be far larger than one upload.
-LOCAL_LIMITS = ReaderLimits(max_inputs=5_000_000, max_bytes=2**40)
+LOCAL_LIMITS = ReaderLimits(max_inputs=5_000_000, max_bytes=2**40, max_table_bytes=2**40)
 
 
 class AmbiguousLabels(DataError):
@@ -67,6 +68,7 @@ class Dataset:
     name: str | None = None  # for reports; that of its file or folder
     notes: tuple[str, ...] = ()  # sentences on how all of it was read, for the terminal and reports
     label_error: DataError | None = None  # why `labels` is None, where there is more to say
+    upload: str | None = None  # on the service: the one that holds these inputs under these ids
 
     def __len__(self) -> int:
         return len(self.ids)

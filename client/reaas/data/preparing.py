@@ -51,7 +51,7 @@ def resized(dataset: Dataset, side: int | None) -> Dataset:
     def fetch(positions: Sequence[int]) -> Iterator[RawInput]:
         return (_resize(raw, side) for raw in dataset.select(positions))
 
-    return replace(dataset, read=streamed(fetch))
+    return replace(dataset, read=streamed(fetch), upload=None)
 
 
 def _resize(raw: RawInput, side: int) -> RawInput:

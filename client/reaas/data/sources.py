@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reaas.data.columns import NO_CHOICES, TableChoices
+from reaas.data.columns import NO_CHOICES, NoInputColumn, TableChoices
 from reaas.data.dataset import LOCAL_LIMITS, Dataset, ReaderLimits, checked_ids, one_by_one, quoted
 from reaas.data.formats.arrays import from_memory
 from reaas.data.formats.csv_files import csv_table
@@ -96,28 +96,39 @@ def _name_of(path: Path) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def read_upload(path: Path, limits: ReaderLimits) -> Dataset:
-    """Open an .npz, a zip of images, one image or JSON Lines, told apart by content."""
+def read_upload(
+    path: Path, limits: ReaderLimits, name: str | None = None, choices: TableChoices = NO_CHOICES
+) -> Dataset:
+    """Open an .npz, a zip, one image, JSON Lines or a CSV of texts, told apart by content.
+
+    `name` is that of the sender's file.
+    """
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
-        dataset = read_uploaded_zip(path, limits)
+        split = choices.part if choices.part in SPLITS else None
+        choices = replace(choices, part=None) if split else choices
+        dataset = read_uploaded_zip(path, name or "", limits, choices, split)
     elif path.stat().st_size <= limits.max_file_bytes and is_image_file(path):
         dataset = _one_image(path, "0", limits)
     else:
-        dataset = _read_uploaded_lines(path, limits)
+        dataset = _read_uploaded_lines(path, limits, choices)
     if not len(dataset):
         raise DataError("the upload holds no inputs")
-    return dataset
+    return replace(dataset, name=name, notes=(_summary(dataset), *dataset.notes))
 
 
-def _read_uploaded_lines(path: Path, limits: ReaderLimits) -> Dataset:
+def _read_uploaded_lines(path: Path, limits: ReaderLimits, choices: TableChoices) -> Dataset:
+    first = opening(path)
     try:
-        return read_json_lines(path, limits)
+        if first in ("{", "[", ""):
+            return read_json_lines(path, limits)
+        return from_table(None, csv_table(path, limits, choices), limits)
     except DataError as error:
-        if isinstance(error, LimitError) or opening(path) == "{":
+        is_table = first not in ("[", "\ufffd") and not isinstance(error, NoInputColumn)
+        if isinstance(error, LimitError) or first == "{" or is_table:
             raise
-        forms = f"an .npz, a zip, an image ({', '.join(FORMATS)}) or JSON Lines"
+        forms = f"an .npz, a zip, an image ({', '.join(FORMATS)}), JSON Lines or a CSV of texts"
         raise DataError(f"the upload is not {forms}: {error}") from None
 
 

@@ -104,13 +104,21 @@ class Table:
         return f"Columns read: {read}." + (f" Passed over: {quoted(unread)}." if unread else "")
 
 
-def from_table(file: Path, table: Table, limits: ReaderLimits) -> Dataset:
+def from_table(file: Path | None, table: Table, limits: ReaderLimits) -> Dataset:
+    """Without a `file` the table is a stranger's, and no path in it is looked up."""
     table = settled(file, table)
     rows = table.rows
     if _holds_texts(file, rows):
         if not any(row.get("text", "").strip() for row in rows):
             raise DataError("every text in it is empty")
         return table.dataset("text", one_by_one(lambda position: _text(rows[position], limits)))
+    if file is None and not rows:
+        raise DataError("it has a header and no rows")
+    if file is None:
+        raise DataError(
+            "it has no column of texts; name one with --text-column. If it lists images, "
+            "zip it with them, as metadata.csv"
+        )
     names = [file_name(row) for row in rows]
     paths = _locate(file, names)
     missing = [i for i, is_found in enumerate(map(os.path.isfile, paths)) if not is_found]
@@ -137,7 +145,7 @@ def _no_input_column(columns: Columns) -> DataError:
     )
 
 
-def settled(file: Path, table: Table) -> Table:
+def settled(file: Path | None, table: Table) -> Table:
     """A column that was merely left over holds texts or the names of images, as its values say."""
     if table.columns.guessed != "text":
         return table
@@ -163,10 +171,10 @@ def _could_be_classes(cells: list[str]) -> bool:
     return all(map(str.strip, cells)) and 1 < len(set(cells)) <= len(cells) / 2
 
 
-def _names_images(file: Path, cells: Iterable[str]) -> bool:
+def _names_images(file: Path | None, cells: Iterable[str]) -> bool:
     names = list(cells)
     suffixed = sum(names_an_image(name) and "://" not in name for name in names)
-    found = sum(map(os.path.isfile, _locate(file, names)))
+    found = sum(map(os.path.isfile, _locate(file, names))) if file else 0
     return 2 * max(suffixed, found) > len(names)
 
 
@@ -174,7 +182,7 @@ def _text(row: Row, limits: ReaderLimits) -> RawInput:
     return checked_text(row["text"], limits) if "text" in row else InputError("it has no text")
 
 
-def _holds_texts(table: Path, rows: list[Row]) -> bool:
+def _holds_texts(table: Path | None, rows: list[Row]) -> bool:
     """Beside the paths of images, a text is a caption. Beside other paths, it is the input."""
     if not any("text" in row for row in rows):
         return False
@@ -182,7 +190,7 @@ def _holds_texts(table: Path, rows: list[Row]) -> bool:
     images = [name for name in names if names_an_image(name) and "://" not in name]
     if 2 * len(images) <= len(rows):
         return True
-    if not any(map(os.path.isfile, _locate(table, images))):
+    if table is None or not any(map(os.path.isfile, _locate(table, images))):
         raise DataError(
             f"it has both texts and the paths of images, but {images[0]!r} is not beside it; "
             "mend the paths to read the images, or give --text-column to read the texts"

@@ -19,6 +19,7 @@ from reaas.schemas.jobs import (
     JobList,
     Result,
     ResultPage,
+    Stage,
     Upload,
     UploadList,
     WebhookEvent,
@@ -31,6 +32,7 @@ from reaas.schemas.requests import (
     JobRequest,
     SamplesRequest,
 )
+from reaas.schemas.trainings import Bill, TrainingRequest
 from reaas.schemas.verifications import VerificationRequest
 from reaas.schemas.views import ViewsRequest
 

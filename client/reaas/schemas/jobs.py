@@ -30,6 +30,12 @@ class Upload(BaseModel):
     bytes: int = Field(description="What it takes of the account's storage.")
     created_at: datetime
     expires_at: datetime
+    name: str | None = None
+    classes: dict[str, int] | None = Field(
+        None, description="The labels that were found, each with its number of inputs."
+    )
+    label_error: str | None = Field(None, description="Why none were, if there is more to say.")
+    notes: list[str] = Field([], description="On how the file was read.")
 
 
 class UploadList(BaseModel):
@@ -113,6 +119,13 @@ class Counts(BaseModel):
     skipped: int = 0
 
 
+class Stage(BaseModel):
+    stage: str = Field(examples=["Round 2, 1,200 views"])
+    done: int = Field(0, description="Of this stage.")
+    total: int = Field(0, description="Of this stage; 0 if that is not known.")
+    share: float = Field(0, description="Of the whole job, from 0 to 1. An estimate.")
+
+
 class Job(BaseModel):
     id: str
     kind: str
@@ -121,6 +134,7 @@ class Job(BaseModel):
     encoder_digest: str
     method: str | None = None
     counts: Counts
+    progress: Stage | None = Field(None, description="Only of a training, while it runs.")
     queries: int = Field(description="Billed so far: inputs answered, or their draws or views.")
     compute_seconds: float = 0.0
     created_at: datetime

@@ -16,7 +16,7 @@ from reaas.data.columns import (
 from reaas.data.dataset import ReaderLimits, label_text, quoted
 from reaas.data.formats.text_files import text_lines
 from reaas.data.tables import Row, Table
-from reaas.errors import DataError
+from reaas.errors import DataError, LimitError
 
 # A line's number, a separator, and the cells into which that cuts the line.
 Split = tuple[int, str, list[str]]
@@ -38,7 +38,9 @@ def from_cell(cell: str) -> str:
 
 
 def csv_table(path: Path, limits: ReaderLimits, choices: TableChoices) -> Table:
-    limits.check_bytes(path.stat().st_size)
+    limits.check_bytes(size := path.stat().st_size)
+    if size > limits.max_table_bytes:
+        raise LimitError(f"a CSV may have {limits.max_table_bytes:,} bytes; use JSON Lines")
     csv.field_size_limit(max(csv.field_size_limit(), limits.max_line_bytes))
 
     def lines(start: int, stop: int | None = None) -> Iterator[str]:

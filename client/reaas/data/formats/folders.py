@@ -149,7 +149,7 @@ def _tables(files: list[File], load: Load, limits: ReaderLimits, choices: TableC
         try:
             with tempfile.TemporaryDirectory() as folder:
                 (copy := Path(folder, "table")).write_bytes(content)
-                table = settled(copy, _READERS[match[1].lower()](copy, limits, choices))
+                table = settled(None, _READERS[match[1].lower()](copy, limits, choices))
             has_names = table.columns.at.keys() & {"path", "id"} or table.columns.guessed == "text"
             if has_names and (labels := table.labels()) is not None:
                 yield name, table, labels

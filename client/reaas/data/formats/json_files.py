@@ -11,6 +11,7 @@ import webencodings
 
 from reaas.data.columns import TableChoices, find_columns, matching_columns
 from reaas.data.dataset import (
+    MAX_ID_LENGTH,
     Dataset,
     Modality,
     RawInput,
@@ -20,6 +21,7 @@ from reaas.data.dataset import (
 )
 from reaas.data.formats.text_files import text_lines
 from reaas.data.inputs import FIELDS, names_an_image, parse_input
+from reaas.data.labels import checked_labels
 from reaas.data.tables import Row, Table, from_table
 from reaas.errors import DataError, InputError, LimitError
 
@@ -43,11 +45,14 @@ class _Records:
 
 
 def read_json_lines(path: Path, limits: ReaderLimits) -> Dataset:
-    """An upload: it holds its inputs, under the API's own keys, and its labels are not read."""
+    """An upload: it holds its inputs, under the API's own keys. Bad labels only go unread."""
     records = _json_lines(path, limits, None)
     ids: list[str | None] = []
     modality: Modality | None = None
+    cells = []
     for place, record in records:
+        label = record.get("label")
+        cells.append(None if label is None else str(label)[:MAX_ID_LENGTH])
         name = _scalar(record, "id", place)
         ids += [None] if name in (None, "") else checked_ids([str(name)])
         if modality is None and (given := [key for key in FIELDS if record.get(key) is not None]):
@@ -62,7 +67,11 @@ def read_json_lines(path: Path, limits: ReaderLimits) -> Dataset:
         return InputError(f"images and texts cannot be mixed; the first is {modality}")
 
     read = streamed(lambda positions: map(parse, records.fetch(positions)))
-    return Dataset(checked_ids(ids), None, modality or "text", read)
+    dataset = Dataset(checked_ids(ids), None, modality or "text", read)
+    try:
+        return replace(dataset, labels=checked_labels(cells, records.places))
+    except DataError as error:
+        return replace(dataset, label_error=DataError(str(error)))
 
 
 def read_json(path: Path, limits: ReaderLimits, choices: TableChoices) -> Dataset:

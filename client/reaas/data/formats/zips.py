@@ -6,8 +6,9 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 
 from reaas.data.columns import TableChoices
 from reaas.data.dataset import MIB, Dataset, RawInput, ReaderLimits, checked_ids, streamed
@@ -47,26 +48,54 @@ def read_zip(path: Path, limits: ReaderLimits, choices: TableChoices, split: str
         if _is_npz(archive):
             return read_npz(archive, partial(opened_zip, path, limits), limits)
         files = _files(archive)
+    return _listed(path, path.stem, files, limits, choices, split)
+
+
+def read_uploaded_zip(
+    path: Path, name: str, limits: ReaderLimits, choices: TableChoices, split: str | None
+) -> Dataset:
+    """As `read_zip`. Images whose labels cannot be read are all taken, and have none."""
+    with opened_zip(path, limits) as archive:
+        if _is_npz(archive):
+            return read_npz(archive, partial(opened_zip, path, limits), limits)
+        # A stranger's file never reaches Parquet's reader, which is not written in Python.
+        files = [file for file in _files(archive) if not file[0].lower().endswith(".parquet")]
+        images = [(name, index) for name, index in files if names_an_image(name)]
+        limits.check_count(len(images))
+        given = [_given_id(archive.filelist[index]) for _, index in images]
+    read = streamed(lambda positions: _contents(path, limits, (images[i][1] for i in positions)))
+    ids = checked_ids([own or name for own, (name, _) in zip(given, images, strict=True)])
+    unlabelled = Dataset(ids, None, "image", read)
+    if any(given):
+        return unlabelled
+    try:
+        dataset = _listed(path, PurePath(name).stem, files, limits, choices, split)
+    except DataError as error:
+        if not images:
+            raise
+        return replace(unlabelled, label_error=DataError(str(error)))
+    if dataset.labels is None and images and split is None:
+        return replace(unlabelled, label_error=dataset.label_error)
+    return dataset
+
+
+def _listed(
+    path: Path,
+    stem: str,
+    files: list[File],
+    limits: ReaderLimits,
+    choices: TableChoices,
+    split: str | None,
+) -> Dataset:
     names = [name for name, _ in input_files(files)[0] or files]
     top = part = part_of(names, split)
     # Zipping a folder puts its name before every path, and that name is not a class.
-    own_name = f"{tidy_name(path.stem)}/"
+    own_name = f"{tidy_name(stem)}/"
     if not part and all(name.startswith(own_name) for name in names):
         top = own_name
     inside = [(name.removeprefix(top), index) for name, index in files if name.startswith(top)]
     dataset = from_listing(inside, partial(_contents, path, limits), limits, choices, split)
     return dataset.noting(part_note(part.removesuffix("/"), split)) if part else dataset
-
-
-def read_uploaded_zip(path: Path, limits: ReaderLimits) -> Dataset:
-    with opened_zip(path, limits) as archive:
-        if _is_npz(archive):
-            return read_npz(archive, partial(opened_zip, path, limits), limits)
-        images = [(name, index) for name, index in _files(archive) if names_an_image(name)]
-        limits.check_count(len(images))
-        ids = [_given_id(archive.filelist[index]) or name for name, index in images]
-    read = streamed(lambda positions: _contents(path, limits, (images[i][1] for i in positions)))
-    return Dataset(checked_ids(ids), None, "image", read)
 
 
 @contextmanager
