@@ -7,8 +7,8 @@ import numpy as np
 
 from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome
+from reaas.certification.purchases import Provider
 from reaas.data import Dataset
-from reaas.sdk.client import Client
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -21,7 +21,7 @@ _LEAST_INPUTS = 20
 _LEAST_GAIN = 0.25  # the share of a constant answer's errors that a useful head avoids
 
 
-def encoder_to_pull(client: Client, method: Method) -> list[str]:
+def encoder_to_pull(client: Provider, method: Method) -> list[str]:
     """One line, if a new head must do without its method's first choice of encoder."""
     prefix = _READY_MADE_PREFIX[method.encoder.modality]
     first = next((name for name in method.preferred_encoders if name.startswith(prefix)), None)
@@ -33,7 +33,7 @@ def encoder_to_pull(client: Client, method: Method) -> list[str]:
     ]
 
 
-def better_encoder(client: Client, method: Method, outcome: Outcome) -> list[str]:
+def better_encoder(client: Provider, method: Method, outcome: Outcome) -> list[str]:
     """One line, if the best encoder is missing, or a small one did poorly and was tried alone."""
     if method.preferred_encoders:
         return encoder_to_pull(client, method)

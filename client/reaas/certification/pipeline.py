@@ -12,16 +12,18 @@ from reaas.certification.choosing import Trial, choosing_cost, run_trials
 from reaas.certification.digests import classifier_digest
 from reaas.certification.method import Method
 from reaas.certification.options import CertifyOptions
+from reaas.certification.outcome import Outcome
 from reaas.certification.plan import make_plan
 from reaas.certification.purchases import (
     CHOOSING,
     TEST,
     TRAINING,
+    Provider,
     Purchases,
     Service,
     buying_session,
 )
-from reaas.certification.report import STRESS_FILE, run_report
+from reaas.certification.report import STRESS_FILE, Report, run_report
 from reaas.certification.request import CertifyRequest, open_request
 from reaas.certification.requirements import RequirementMissed, missed_requirements
 from reaas.certification.summary import summarise
@@ -117,61 +119,69 @@ def run(
 
     Once all is written, and if no requirement is missed, `host` is called and gives the name.
     """
-    options = request.options
     out.mkdir(parents=True, exist_ok=True)
     with buying_session(client, out / journal) as session:
-        say = session.progress.say
         if not session.journal.entries:
             make_plan(request, client.account()).check_quota()
-        request.announce(session.progress)
-        if request.train is None:
-            assert request.saved_head is not None
-            method = request.candidates[0]
-            trained = Trained(method, Purchases(session, method.encoder), request.saved_head)
-        else:
-            trained = train_best(session, request.candidates, request.train)
-        method, purchases, head = trained.method, trained.purchases, trained.head
-        purchases.purpose = TEST
-        outcome = answer(method, purchases, head, request.test)
-        outcome = replace(outcome, input_digests=request.test_digests)
-        for line in outcome.answers.failures():
-            say(f"Counted as wrong: {line}")
-        findings = outcome.notes + chance_notes(outcome, head, request.train)
-        for note in findings:
-            say(note)
-        spent = {purpose: purchases.spent[purpose] for purpose in (TRAINING, TEST)}
-        spent[CHOOSING] = choosing_cost(trained.trials)
-        summary = summarise(outcome, options.radius, options.radii, options.requirements) | {
-            "queries_spent": {**spent, "total": sum(spent.values())},
-            "training_count": len(request.train or ()),
-            "training_failed": len(trained.unread),
-            "data": request.sources(),
-            "resize": options.resize,
-            "encoder": method.encoder.name,
-            "encoder_digest": method.encoder.digest,
-            "encoder_terms": method.encoder.terms,
-            "encoder_trials": [trial.figures() for trial in trained.trials],
-            "head": head.kind,
-            "head_settings": head.settings,
-            "certifier": head.certifier,
-            **outcome.summary,
-        }
-        session.journal.record(_WRITING, "begun")
-        (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
-        method.keep(out, head)
-        summary |= {"classifier_digest": classifier_digest(out), "hosted_as": None}
-        outcome.save(out)
-        suspects = _save_suspects(out, request, trained)
-        if suspects and suspects.count:
-            say(f"Training labels in doubt: {suspects.count:,}; see {out / SUSPECTS_FILE}")
-        report = run_report(client, method, outcome, summary, request, findings, suspects)
-        report.save(out)
+        method, outcome, report = carry_out(client, session, request, out)
+    summary = report.summary
     if host and not missed_requirements(summary):
         summary["hosted_as"] = host()
         report.save(out)
     for line in better_encoder(client, method, outcome):
         client.progress.say(line)
     return summary
+
+
+def carry_out(
+    provider: Provider, service: Service, request: CertifyRequest, out: Path
+) -> tuple[Method, Outcome, Report]:
+    """Train, certify, and write the run's files. The service runs this too, for a training."""
+    options, say = request.options, service.progress.say
+    request.announce(service.progress)
+    if request.train is None:
+        assert request.saved_head is not None
+        method = request.candidates[0]
+        trained = Trained(method, Purchases(service, method.encoder), request.saved_head)
+    else:
+        trained = train_best(service, request.candidates, request.train)
+    method, purchases, head = trained.method, trained.purchases, trained.head
+    purchases.purpose = TEST
+    outcome = answer(method, purchases, head, request.test)
+    outcome = replace(outcome, input_digests=request.test_digests)
+    for line in outcome.answers.failures():
+        say(f"Counted as wrong: {line}")
+    findings = outcome.notes + chance_notes(outcome, head, request.train)
+    for note in findings:
+        say(note)
+    spent = {purpose: purchases.spent[purpose] for purpose in (TRAINING, TEST)}
+    spent[CHOOSING] = choosing_cost(trained.trials)
+    summary = summarise(outcome, options.radius, options.radii, options.requirements) | {
+        "queries_spent": {**spent, "total": sum(spent.values())},
+        "training_count": len(request.train or ()),
+        "training_failed": len(trained.unread),
+        "data": request.sources(),
+        "resize": options.resize,
+        "encoder": method.encoder.name,
+        "encoder_digest": method.encoder.digest,
+        "encoder_terms": method.encoder.terms,
+        "encoder_trials": [trial.figures() for trial in trained.trials],
+        "head": head.kind,
+        "head_settings": head.settings,
+        "certifier": head.certifier,
+        **outcome.summary,
+    }
+    service.journal.record(_WRITING, "begun")
+    (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
+    method.keep(out, head)
+    summary |= {"classifier_digest": classifier_digest(out), "hosted_as": None}
+    outcome.save(out)
+    suspects = _save_suspects(out, request, trained)
+    if suspects and suspects.count:
+        say(f"Training labels in doubt: {suspects.count:,}; see {out / SUSPECTS_FILE}")
+    report = run_report(provider, method, outcome, summary, request, findings, suspects)
+    report.save(out)
+    return method, outcome, report
 
 
 def _save_suspects(out: Path, request: CertifyRequest, trained: Trained) -> Suspects | None:

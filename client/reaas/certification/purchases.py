@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from reaas import schemas
 from reaas.data import Dataset
 from reaas.progress import Progress
+from reaas.schemas.requests import Synonyms
 from reaas.sdk.journal import Journal
 from reaas.sdk.results import Results
 
@@ -18,6 +19,18 @@ if TYPE_CHECKING:
 
 # What queries are spent on. These are the keys of `queries_spent` in summary.json.
 TRAINING, TEST, CHOOSING = "training", "test", "choosing_encoder"
+
+
+class Provider(Protocol):
+    """What a run looks up free of charge: a `Client` at home."""
+
+    progress: Progress
+
+    def encoders(self) -> list[schemas.Encoder]: ...
+
+    def encoder(self, name: str | None, modality: str) -> schemas.Encoder: ...
+
+    def synonyms(self, text: str, *, encoder: str) -> Synonyms: ...
 
 
 class Service(Protocol):

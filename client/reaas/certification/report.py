@@ -19,13 +19,13 @@ from reaas.certification.classes import (
 from reaas.certification.curves import falling_curves
 from reaas.certification.method import Method
 from reaas.certification.outcome import Outcome, save_summary
+from reaas.certification.purchases import Provider
 from reaas.certification.request import CertifyRequest
 from reaas.certification.suspects import Suspects
 from reaas.report.charts import ReportChart, number_axis
 from reaas.report.intervals import Share
 from reaas.report.page import write_page
 from reaas.report.radius_text import floored
-from reaas.sdk.client import Client
 
 REPORT_FILE, STRESS_FILE = "report.html", "stress.csv"
 _DOTS_SHOWN = 1000
@@ -42,7 +42,7 @@ class Report:
 
 
 def run_report(
-    client: Client,
+    client: Provider,
     method: Method,
     outcome: Outcome,
     summary: dict[str, Any],
@@ -147,7 +147,7 @@ def _example_positions(
 
 
 def _examples(
-    client: Client, encoder: schemas.Encoder, outcome: Outcome, groups: dict[str, list[int]]
+    client: Provider, encoder: schemas.Encoder, outcome: Outcome, groups: dict[str, list[int]]
 ) -> dict[str, list[dict[str, Any]]]:
     positions, labels = sorted({i for group in groups.values() for i in group}), outcome.test.labels
     examples = {

@@ -16,6 +16,7 @@ from reaas.certification.method import Estimate, Method
 from reaas.certification.methods import offered_methods
 from reaas.certification.options import AUTO, USUAL_SPLIT, CertifyOptions
 from reaas.certification.outcome import SUMMARY_FILE
+from reaas.certification.purchases import Provider
 from reaas.certification.requirements import check_requirements
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset, Source, open_dataset
@@ -24,7 +25,6 @@ from reaas.data.preparing import hold_out, overlap_notes, resized
 from reaas.errors import OptionError, ReaasError
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE
-from reaas.sdk.client import Client
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -72,7 +72,7 @@ class CertifyRequest:
 
 
 def open_request(
-    client: Client,
+    client: Provider,
     train: Source,
     test: Source,
     options: CertifyOptions,
@@ -151,7 +151,7 @@ def _open_data(
 
 
 def new_methods(
-    client: Client, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
+    client: Provider, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
 ) -> tuple[list[Method], list[str]]:
     """The candidates, and what to say of the choice."""
     for declared in (method.declared for method in methods):
@@ -176,7 +176,7 @@ def new_methods(
 
 
 def _saved_method(
-    client: Client, methods: Sequence[type[Method]], options: CertifyOptions, modality: str
+    client: Provider, methods: Sequence[type[Method]], options: CertifyOptions, modality: str
 ) -> tuple["Head", Method]:
     from reaas.certification.head import read_head
 
@@ -208,7 +208,7 @@ def saved_summary(folder: Path) -> dict[str, Any]:
 
 
 def _encoder_of(
-    client: Client, head: "Head", options: CertifyOptions, modality: str
+    client: Provider, head: "Head", options: CertifyOptions, modality: str
 ) -> schemas.Encoder:
     digest = head.encoder_digest
     if options.encoder not in (None, AUTO):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from reaas.errors import USELESS_RADII
+from reaas.errors import USELESS_RADII, ReaasError
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -50,3 +50,16 @@ class Encoder(BaseModel):
 
 class EncoderList(BaseModel):
     data: list[Encoder]
+
+
+def find_encoder(served: list[Encoder], name: str | None, modality: str) -> Encoder:
+    """By name or digest, or else the modality's default."""
+    for encoder in served:
+        is_default = name is None and encoder.default and encoder.modality == modality
+        if is_default or name in (encoder.name, encoder.digest):
+            if encoder.modality != modality:
+                raise ReaasError(f"{encoder.name} encodes {encoder.modality}s, not {modality}s")
+            return encoder
+    wanted = f"default {modality} encoder" if name is None else f"encoder {name!r}"
+    names = ", ".join(encoder.name for encoder in served) or "none"
+    raise ReaasError(f"the service has no {wanted}; it has {names}")

@@ -20,6 +20,7 @@ from reaas.data.dataset import label_text
 from reaas.errors import ReaasError
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE, name_error
+from reaas.schemas.encoders import find_encoder
 from reaas.schemas.requests import Synonyms
 from reaas.sdk.jobs import KINDS_WITH_ROWS, Job
 from reaas.sdk.journal import Journal
@@ -88,16 +89,9 @@ class Client:
             if same := [encoder for encoder in served if encoder.digest == digest]:
                 return max(same, key=lambda found: found.name == name if name else found.default)
             raise ReaasError(f"this client began on encoder {digest}, which is no longer served")
-        for encoder in served:
-            is_default = name is None and encoder.default and encoder.modality == modality
-            if is_default or name in (encoder.name, encoder.digest):
-                if encoder.modality != modality:
-                    raise ReaasError(f"{encoder.name} encodes {encoder.modality}s, not {modality}s")
-                self._digests[name, modality] = encoder.digest
-                return encoder
-        wanted = f"default {modality} encoder" if name is None else f"encoder {name!r}"
-        names = ", ".join(encoder.name for encoder in served) or "none"
-        raise ReaasError(f"the service has no {wanted}; it has {names}")
+        found = find_encoder(served, name, modality)
+        self._digests[name, modality] = found.digest
+        return found
 
     def account(self) -> schemas.Account:
         return self.transport.fetch(schemas.Account, "GET", "/v1/account")

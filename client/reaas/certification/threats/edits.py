@@ -14,7 +14,7 @@ from reaas.words.tokeniser import find_words
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 _LONGEST_SHOWN = 700  # characters
 
@@ -49,7 +49,7 @@ class WordEdits(WordThreat):
     def report_facts(self, inputs: Dataset, answers: Results, radius: float) -> dict[str, Any]:
         return super().report_facts(inputs, answers, radius) | {"look_alikes": PROMISED_LOOK_ALIKES}
 
-    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> str:
+    def shown(self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput) -> str:
         return str(raw)
 
     def changed(self, shown: str, radius: float) -> ChangedText:

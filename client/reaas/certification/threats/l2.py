@@ -16,7 +16,7 @@ from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 _USUAL_RADII = (36 / 255, 0.25, 0.5)  # as the literature reads them, at 32 x 32 pixels
 _SHAPE = ("width", "height", "channels")
@@ -51,7 +51,7 @@ class L2(Threat):
         doublings = round(math.log2(np.median(sides) / 32)) if len(sides) else 0
         return [radius * 2**doublings for radius in _USUAL_RADII]
 
-    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> RawInput:
+    def shown(self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput) -> RawInput:
         return raw.copy() if isinstance(raw, np.ndarray) else raw  # a view would keep its batch
 
     def changed(self, shown: RawInput, radius: float) -> ChangedImage | None:

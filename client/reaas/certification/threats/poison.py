@@ -11,7 +11,7 @@ from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 
 class Poison(Threat):
@@ -34,7 +34,7 @@ class Poison(Threat):
     def usual_radii(self, answers: Results) -> Sequence[float]:
         return (1, 2, 5, 10)
 
-    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> RawInput:
+    def shown(self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput) -> RawInput:
         return raw.copy() if isinstance(raw, np.ndarray) else raw  # a view would keep its batch
 
     def changed(self, shown: RawInput, radius: float) -> None:

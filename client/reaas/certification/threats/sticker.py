@@ -15,7 +15,7 @@ from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 USUAL_SIDE = 0.14  # the literature's patch of 2% of the area
 _DRAWN_SIDE = 512
@@ -80,7 +80,9 @@ class Sticker(Threat):
         radii = answers.column("radius")
         return np.unique(radii[radii > 0]).tolist()
 
-    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> Picture | None:
+    def shown(
+        self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput
+    ) -> Picture | None:
         try:
             return Picture.of(to_pixels(raw))
         except InputError:

@@ -11,7 +11,7 @@ from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 
 class SynonymSwaps(WordThreat):
@@ -39,7 +39,7 @@ class SynonymSwaps(WordThreat):
         return super().figures(answers, counted_radii) | counts
 
     def shown(
-        self, client: "Client", encoder: "schemas.Encoder", raw: RawInput
+        self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput
     ) -> list[tuple[str, list[str]]]:
         """Cut the start of a text into pieces, each with the synonyms that may replace it."""
         text = str(raw)

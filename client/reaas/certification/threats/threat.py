@@ -14,7 +14,7 @@ from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas import schemas
-    from reaas.sdk.client import Client
+    from reaas.certification.purchases import Provider
 
 WORDS_SHOWN = 90
 # A text in pieces, each with what takes its place, or with None if it stays.
@@ -52,7 +52,7 @@ class Threat(ABC):
         """Where to read the curve, unless the user says."""
 
     @abstractmethod
-    def shown(self, client: "Client", encoder: "schemas.Encoder", raw: RawInput) -> Any:
+    def shown(self, client: "Provider", encoder: "schemas.Encoder", raw: RawInput) -> Any:
         """One input, as the template's `samples` gets it."""
 
     @abstractmethod
