@@ -156,6 +156,7 @@ def _examples(
             "label": labels and labels[position],
             "prediction": outcome.predictions[position],
             "radius": outcome.radii[position],
+            "proven": outcome.threat.amount(outcome.radii[position]),
             "values": outcome.answers.values[position],
             "shown": outcome.threat.shown(client, encoder, raw),
         }

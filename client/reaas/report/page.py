@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from PIL import Image
 
 from reaas.data import RawInput, to_pixels
@@ -42,7 +43,17 @@ def rendered(template: str, **context: Any) -> str:
         "thousands": "{:,}".format,
         "figure": lambda value: f"{float(f'{value:.3g}'):,g}",
     }
+    environment.globals["macros_of"] = _macros_of
     return environment.get_template(template).render(context, date=datetime.now(UTC).date())
+
+
+@pass_context
+def _macros_of(context: Context, *templates: str) -> dict[str, Any]:
+    """Like `import ... with context`, where a later template's macros replace an earlier one's."""
+    macros: dict[str, Any] = {}
+    for name in templates:
+        macros |= vars(context.environment.get_template(name).make_module(context.get_all()))
+    return macros
 
 
 def _percent(share: float) -> str:
