@@ -17,6 +17,7 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from db.database import OUTAGES
 from db.queue import leases, workers
+from reaas.certification.threads import own_the_process
 from tasks.chunks import give_back_held
 from tasks.config import Config
 from tasks.queue import create_celery
@@ -93,7 +94,8 @@ def _keep_our_logs(**_: Any) -> None:
 
 
 @signals.worker_process_init.connect
-def _configure_child_logs(**_: Any) -> None:
+def _configure_child(**_: Any) -> None:
+    own_the_process()
     configure_logs(current_app.conf.reaas_log_level)
 
 

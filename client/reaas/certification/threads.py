@@ -1,6 +1,6 @@
-"""Keeping torch's threads from spinning for a core that something else is using.
+"""How torch shares a process, and the cores.
 
-Work made of small steps then takes 30 times as long, or more.
+If its threads spin for a core that is in use, work made of small steps takes 30 times as long.
 """
 
 import atexit
@@ -13,7 +13,9 @@ from contextlib import contextmanager
 def own_the_process() -> None:
     """For a command. Call it before torch loads."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    atexit.register(gc.freeze)  # else Python spends half a second collecting torch's modules
+    # Full collections of garbage are a fifth of the time that torch takes to import, and to exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 @contextmanager
