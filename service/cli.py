@@ -10,13 +10,12 @@ from reaas.errors import ReaasError
 from reaas.progress import printable
 from service.commands import (
     accounts,
-    adapt,
     audit,
     demo,
     encoders,
     operations,
-    pretrain,
     serve,
+    training,
 )
 
 app = typer.Typer(
@@ -35,8 +34,8 @@ for command in (
     operations.restore,
     operations.health,
     demo.demo,
-    pretrain.pretrain,
-    adapt.adapt,
+    training.pretrain,
+    training.adapt,
     accounts.usage,
 ):
     app.command()(command)
