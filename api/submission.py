@@ -82,10 +82,7 @@ def _new_job(
         encoder = encoders.resolve_encoder(connection, request.encoder, modality, caller().account)
         asked = kind(request, encoder.facts)
     pace = pace_of(encoder.digest, request.kind, asked.method)
-    gpus = asked.is_batched and workers.all_have_gpus(connection, SEARCH)
-    plan = plan_job(
-        asked, encoder.name, sizes, extra_sizes, config, config.chunk_seconds, pace, gpus
-    )
+    plan = plan_job(asked, encoder.name, sizes, extra_sizes, config, config.chunk_seconds, pace)
     if kind.method_field and plan.method in workers.unavailable_methods(connection):
         message = f"{plan.method} is not installed on this service's workers"
         raise invalid(kind.method_field, message)
@@ -107,7 +104,9 @@ def _predictions(
         raise invalid("encoder", f"{found.name!r} was trained on {encoder.name}; leave this out")
     version = {"id": found.id, "name": found.name, "digest": found.digest}
     described = encoders.describe(encoder)
-    return encoder, PredictionsKind(request, encoder.facts, version, found.head, described, sizes)
+    return encoder, PredictionsKind(
+        request, encoder.facts, version, found.head, described, sizes, found.bytes
+    )
 
 
 def check_webhook_url(url: str, config: Config) -> None:

@@ -112,6 +112,11 @@ class JobRow(TypedRow):
     finished_at: datetime | None
     expires_at: datetime | None
 
+    @property
+    def is_withdrawn(self) -> bool:
+        """Cancelled by its owner. Anyone else gives a reason."""
+        return self.status == "cancelled" and self.error is None
+
 
 @dataclass(frozen=True)
 class ChunkRow(TypedRow, Span):
@@ -119,6 +124,7 @@ class ChunkRow(TypedRow, Span):
     job_id: str
     account_id: int
     queue: str
+    bulk: bool
     strikes: int
     lease: str | None
     worker: str | None

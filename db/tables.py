@@ -336,7 +336,8 @@ paces = Table(
     required("learnt_at", Moment),
 )
 
-# Only work that remains: a chunk's row goes when its results come.
+# Only work that remains: a chunk's row goes when its results come. One that waits may be long, and
+# a worker carves off what it will run. One that runs outlasts a cancel, until its worker notices.
 chunks = Table(
     "chunks",
     metadata,
@@ -355,6 +356,7 @@ chunks = Table(
     Column("worker", Text),
     Column("lease_expires_at", Moment),
     required("loading", Boolean, server_default=false()),  # its encoder: no input has been touched
+    Column("costs", LargeBinary),  # see `kinds.planning.Span`
     Index("job_chunks", "job_id"),
     partial_index("waiting_chunks", "queue", "account_id", "bulk", "id", where="lease IS NULL"),
     partial_index("leased_chunks", "lease_expires_at", where="lease IS NOT NULL"),

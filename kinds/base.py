@@ -15,6 +15,8 @@ Body = TypeVar("Body", bound=JobRequest)
 Columns = dict[str, dict[str, type]]
 
 SIGNING_SECONDS = 1e-4
+SECONDS_A_CHARACTER = 2e-6  # at worst: each may be a token, and those past the limit are split too
+PADDED_ROWS = 32  # a lone draw or view takes as long as a full block
 ENTRY_BYTES, CERTIFICATE_BYTES = 50, 1200  # about what a result takes beside its vectors
 # In a runner's values, in place of `queries`: things that the job pays for once, by name.
 SHARED_CHARGES = "shared_charges"
@@ -54,7 +56,6 @@ class JobKind(Generic[Body]):
     vectors: ClassVar[str | None] = None  # the name of a result's float32 rows, if it has any
     rows: ClassVar[Rows | None] = None  # else every input has one row, answered or not
     method_field: ClassVar[str | None] = None  # the field that chooses the method
-    may_be_slow: ClassVar[bool] = True  # else it always waits in the queue of quick work
     always_slow: ClassVar[bool] = False
 
     request: Body
@@ -68,11 +69,6 @@ class JobKind(Generic[Body]):
     def methods(self) -> list[str]:
         """What `method` may be on this encoder."""
         return []
-
-    @property
-    def is_batched(self) -> bool:
-        """Whether a GPU needs many slow inputs in one chunk to be kept busy."""
-        return False
 
     @property
     def classifier_id(self) -> str | None:
@@ -98,10 +94,15 @@ class JobKind(Generic[Body]):
         name = self.schema.kind
         return self.facts.offers[f"{name}/{self.method}" if self.method else name]
 
-    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
-        """Each input's seconds, and the cost of the dearest, which chooses the job's queue."""
-        costs = self.cost() * queries
-        return self.facts.input_seconds(costs, sizes) * (queries > 0), float(costs.max())
+    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Each input's seconds."""
+        return self.facts.input_seconds(self.cost() * queries, sizes) * (queries > 0)
+
+    def hidden_seconds(self, sizes: np.ndarray) -> float:
+        """What the job may take beyond its estimate. This only chooses its queue."""
+        if self.facts.modality == "text":
+            return SECONDS_A_CHARACTER * float(sizes.sum())
+        return PADDED_ROWS * self.cost() if self.rows else 0.0
 
     def fetched_values(self, sizes: np.ndarray, extra_sizes: np.ndarray) -> np.ndarray | float:
         """For each input, the size of the other inputs that its runner reads."""

@@ -37,10 +37,6 @@ class F2IPerturbKind(JobKind[F2IPerturbRequest]):
     def methods(self) -> list[str]:
         return self.facts.methods
 
-    @property
-    def is_batched(self) -> bool:
-        return self.method in ("local", "crown", "best")
-
     def check(self, count: int, limits: Limits) -> None:
         if self.request.attack and _ATTACK not in self.facts.offers:
             raise Unanswerable("attack", "there is no attack on this encoder")

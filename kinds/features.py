@@ -8,4 +8,3 @@ class FeaturesKind(JobKind[FeaturesRequest]):
     schema = FeaturesRequest
     columns = INPUT_COLUMNS
     vectors = "features"
-    may_be_slow = False

@@ -1,7 +1,11 @@
-"""From a request to its plan: check it, estimate its cost, cut it into chunks of equal time."""
+"""From a request to its plan: check it, estimate its cost, cut it into spans that fit in memory.
+
+A span is not cut by time until a worker takes it, since only that worker knows its own pace.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,8 @@ from kinds.base import JobKind, Unanswerable
 from kinds.facts import SECONDS_A_VALUE
 from reaas.schemas import Limits
 
-SEARCH_SECONDS = 0.05  # work that takes longer than this for an input is slow
-# Estimates are for one core. A GPU's chunk of batched searches may hold this many times as much.
-GPU_CORES = 32
+# A whole job is quick within the first, and twice its encoder's cost of features up to the second.
+QUICK_SECONDS, QUICK_FEATURES_SECONDS = 0.05, 0.25
 # What bounds a chunk's memory, and the size of its results.
 MOST_INPUTS, MOST_VALUES, MOST_FEATURES = 4096, 16 << 20, 1 << 20
 
@@ -25,6 +28,8 @@ class Span:
     stop: int
     seconds: float
     arguments: list[Any] | None
+    # A float32 for each input, by which they share the seconds. Without it they do so by queries.
+    costs: bytes | None = field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -41,6 +46,7 @@ class JobPlan:
     result_bytes: int
     pace: float
     classifier_id: str | None = None  # the hosted head that it runs
+    bulk: bool = False  # it is likely to take several chunks
 
 
 def plan_job(
@@ -51,7 +57,6 @@ def plan_job(
     limits: Limits,
     chunk_seconds: float,
     pace: float,
-    searches_on_gpus: bool = False,
 ) -> JobPlan:
     """`sizes` has each input's characters or values, and `pace` scales every estimate.
 
@@ -70,12 +75,13 @@ def plan_job(
         raise Unanswerable(kind.method_field, message)
     kind.check(count, limits)
     queries = np.array(kind.queries(count, arguments))
-    seconds, dearest = kind.estimate(queries, sizes)
+    seconds = kind.estimate(queries, sizes)
     seconds = pace * (seconds + SECONDS_A_VALUE * kind.fetched_values(sizes, extra_sizes))
     features = np.maximum(queries, 1) * kind.facts.dimension
-    is_slow = kind.always_slow or (kind.may_be_slow and pace * dearest > SEARCH_SECONDS)
-    cores = GPU_CORES if is_slow and kind.is_batched and searches_on_gpus else 1
-    spans = cut(seconds, sizes, features, arguments, cores * chunk_seconds)
+    quick_seconds = QUICK_SECONDS + min(2 * kind.facts.offers["features"], QUICK_FEATURES_SECONDS)
+    total = float(seconds.sum())
+    is_slow = kind.always_slow or total + kind.hidden_seconds(sizes) > quick_seconds
+    spans = cut(seconds, sizes, features, arguments)
     return JobPlan(
         kind.schema.kind,
         kind.method,
@@ -86,39 +92,52 @@ def plan_job(
         kind.result_bytes(queries, sizes),
         pace,
         kind.classifier_id,
+        bulk=len(spans) > 1 or (count > 1 and total > chunk_seconds),
     )
 
 
 def cut(
-    seconds: np.ndarray,
-    sizes: np.ndarray,
-    features: np.ndarray,
-    arguments: list[Any] | None,
-    chunk_seconds: float,
+    seconds: np.ndarray, sizes: np.ndarray, features: np.ndarray, arguments: list[Any] | None
 ) -> list[Span]:
-    """Fill each chunk until its time, its inputs or its results would pass the limit."""
+    """Fill each span until its inputs or its results would pass the limit."""
     furthest = np.arange(len(sizes) + 1) + MOST_INPUTS
-    for amounts, most in (seconds, chunk_seconds), (sizes, MOST_VALUES), (features, MOST_FEATURES):
+    for amounts, most in (sizes, MOST_VALUES), (features, MOST_FEATURES):
         before = np.append(0.0, np.cumsum(amounts, dtype=float))
         furthest = np.minimum(furthest, np.searchsorted(before, before + most, "right") - 1)
-    spans, start = [], 0
-    while start < len(sizes):
-        stop = max(start + 1, int(furthest[start]))
-        estimate = float(seconds[start:stop].sum())
-        spans.append(Span(start, stop, estimate, arguments and arguments[start:stop]))
-        start = stop
-    return spans
+    edges = [0]
+    while (start := edges[-1]) < len(sizes):
+        edges.append(max(start + 1, int(furthest[start])))
+    return _pieces(0, seconds, arguments, edges)
+
+
+def carve(span: Span, queries: Sequence[int], most_seconds: float) -> list[Span]:
+    """The first inputs that fit in the time, at least one; and then the rest, if there is any."""
+    seconds = _each_inputs_seconds(span, queries)
+    fitting = max(1, int(np.searchsorted(seconds.cumsum(), most_seconds, "right")))
+    return _pieces(span.start, seconds, span.arguments, sorted({0, fitting, len(span)}))
 
 
 def split(span: Span, queries: Sequence[int], pieces: int) -> list[Span]:
-    """Cut a chunk further. Its time is shared by each input's `queries`."""
-    step, seconds_a_query = -(-len(span) // pieces), span.seconds / max(1, sum(queries))
+    """Into pieces with equal numbers of inputs."""
+    edges = [*range(0, len(span), -(-len(span) // pieces)), len(span)]
+    return _pieces(span.start, _each_inputs_seconds(span, queries), span.arguments, edges)
+
+
+def _each_inputs_seconds(span: Span, queries: Sequence[int]) -> np.ndarray:
+    costs = np.array(np.frombuffer(span.costs, "<f4") if span.costs else queries, float)
+    return span.seconds * costs / (costs.sum() or 1)
+
+
+def _pieces(
+    first: int, seconds: np.ndarray, arguments: list[Any] | None, edges: Sequence[int]
+) -> list[Span]:
     return [
         Span(
-            span.start + offset,
-            min(span.start + offset + step, span.stop),
-            seconds_a_query * sum(queries[offset : offset + step]),
-            span.arguments and span.arguments[offset : offset + step],
+            first + start,
+            first + stop,
+            float(seconds[start:stop].sum()),
+            arguments and arguments[start:stop],
+            costs=seconds[start:stop].astype("<f4").tobytes(),
         )
-        for offset in range(0, len(span), step)
+        for start, stop in pairwise(edges)
     ]

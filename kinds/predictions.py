@@ -21,6 +21,7 @@ from reaas.schemas import Encoder, Limits, PredictionsRequest
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
 _GUESS = {"guess": str, "confidence": float, "declined": str}
+_SECONDS_A_HEAD_BYTE = 1e-7  # to read it, check it and prove its norms
 _SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "words", "cut_short")
 
 
@@ -61,6 +62,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     head: HeadFacts
     encoder: Encoder
     sizes: np.ndarray
+    head_bytes: int
 
     @cached_property
     def _method(self) -> Method:
@@ -122,13 +124,15 @@ class PredictionsKind(JobKind[PredictionsRequest]):
                 f"an input would take about {seconds:,.0f} seconds, and the limit is {longest:g}",
             )
 
-    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
+    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         price = self._price
         besides = price.head_seconds + SIGNING_SECONDS
         seconds = self.facts.input_seconds(price.encoder_seconds, sizes) + besides
-        seconds += price.seconds_a_character * sizes
-        is_image = self.facts.modality == "image"
-        return seconds, price.encoder_seconds + besides if is_image else float(seconds.max())
+        return seconds + price.seconds_a_character * sizes
+
+    def hidden_seconds(self, sizes: np.ndarray) -> float:
+        """The worker that takes the job may not have loaded its head."""
+        return super().hidden_seconds(sizes) + _SECONDS_A_HEAD_BYTE * self.head_bytes
 
     @classmethod
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:

@@ -90,14 +90,13 @@ class VerificationsKind(JobKind[VerificationRequest]):
             message = f"an input would take about {seconds:.0f} seconds; the limit is {longest:g}"
             raise Unanswerable("negatives", message)
 
-    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, float]:
+    def estimate(self, queries: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Bounds and gradients reach back to the image as it was sent, once for each claim."""
         negatives = self._negatives(len(sizes))
         claims = self._claims(negatives)
         passes = 4 + claims * (1 + 100 * self._attacks) + 400 * self._is_adversarial
         seconds = self._untimed_seconds(negatives) + SECONDS_A_VALUE * passes * sizes
-        seconds = np.maximum(seconds, self.request.seconds * (self.method in TIMED_VERIFIERS))
-        return seconds, float(seconds.max())
+        return np.maximum(seconds, self.request.seconds * (self.method in TIMED_VERIFIERS))
 
     def fetched_values(self, sizes: np.ndarray, extra_sizes: np.ndarray) -> np.ndarray | float:
         negatives = self._negatives(len(sizes))

@@ -1,6 +1,7 @@
 """A chunk of a job, and the table of what runs it. This module does not load torch."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
@@ -36,8 +37,11 @@ class ChunkRequest:
     # One for each input, or none at all: for F2IPerturb, the feature radii.
     arguments: Sequence[Any] = ()
     limits: ReaderLimits = field(default_factory=ReaderLimits)
-    # Long work calls this often. It raises on a cancel or a lost lease.
+    # Long work calls this often. It raises on a cancel or a lost lease, and may pause while another
+    # thread uses the same encoder.
     checkpoint: Callable[[], None] = lambda: None
+    # Seconds, without those pauses.
+    clock: Callable[[], float] = time.monotonic
     # Any inputs of the job, with their ids, by index.
     fetch: Callable[[Sequence[int]], list[tuple[str, RawInput]]] | None = None
     # For predictions: the job's `reaas.certification.head.Head`.

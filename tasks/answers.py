@@ -2,32 +2,30 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from db.catalog.classifiers import read_noise_secret
-from db.database import Database
 from db.queue import jobs
 from db.queue.leases import Claim, mark_loading
-from db.rows import ChunkRow
 from db.storage import uploads
 from db.storage.results import ResultPart, is_answered, queries_taken
 from kinds.registry import KINDS
 from models.runners import ChunkRequest, run_chunk, runner_of
 from reaas.data import Batch, RawInput
 from tasks.certificates import add_certificates
+from tasks.turns import Turn
 from tasks.workplace import LeaseLost, Workplace
 
 
 def answer(
-    place: Workplace, claim: Claim, device: str, checkpoint: Callable[[], None]
+    place: Workplace, turn: Turn, device: str, checkpoint: Callable[[], None]
 ) -> tuple[ResultPart, float]:
     """The chunk's results, and the seconds to bill for them."""
-    database = place.database
+    database, claim = place.database, turn.claim
     job, span, kind = claim.job, claim.chunk, KINDS[claim.job.kind]
     upload_id = job.upload_id or ""  # none, if the job was cancelled just now
     with database.reading() as connection:
@@ -48,7 +46,11 @@ def answer(
             raise LeaseLost
         return found
 
-    encoder = place.encoders.get(job.encoder_digest, device, partial(_loading, database, span))
+    encoder = place.encoders.get(job.encoder_digest, device, partial(_loading, place, turn))
+    use, uses = (job.kind, job.method, job.classifier_id), place.encoders.uses(job.encoder_digest)
+    if is_first := use not in uses:  # the runner's import is not the job's work
+        place.loader.load(turn, use, partial(runner_of, job.kind, job.modality))
+    load_head = partial(place.loader.load, turn)
     request = ChunkRequest(
         inputs=inputs if len(wanted) == len(ids) else _select(inputs, wanted),
         indices=[span.start + position for position in wanted],
@@ -56,25 +58,27 @@ def answer(
         arguments=[span.arguments[position] for position in wanted] if span.arguments else (),
         limits=place.config.reader_limits,
         checkpoint=checkpoint,
+        clock=turn.clock,
         fetch=fetch,
-        head=job.classifier_id and place.heads.get(job.classifier_id),
+        head=job.classifier_id and place.heads.get(job.classifier_id, load_head),
         secret=secret,
     )
-    runner_of(job.kind, job.modality)  # its first import is not the job's work
-    # CPU time is the work done, however busy the machine. A GPU's work shows only on the wall.
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    modules, started = len(sys.modules), clock()
-    result = run_chunk(job.kind, encoder, request)
-    seconds = clock() - started
+    meter = _Meter(place, turn, device, is_first)
+    try:
+        result = run_chunk(job.kind, encoder, request)
+    except LeaseLost as lost:
+        lost.seconds = meter.bill(span.seconds)
+        raise
+    uses.add(use)
     for position, error, values in zip(wanted, result.errors, result.values, strict=True):
         entries[position] |= values if error is None else {"error": error}
-    is_first = place.encoders.note_use(
-        job.encoder_digest, (job.kind, job.method, job.classifier_id)
-    )
-    if is_first or len(sys.modules) > modules:
-        seconds = min(seconds, _quoted_seconds(claim, entries))
+    seconds = meter.bill(_quoted_seconds(claim, entries))
+    is_typical = not (meter.is_cold or all(result.errors))
     if kind.signs(job.options):
         add_certificates(database, claim, encoder, request, inputs, entries)
+    if is_typical:
+        answered = result.errors.count(None) / len(wanted)
+        place.speeds.learn(job, span.seconds * answered, turn.clock())
     if result.features is None:
         tally = kind.tally(filter(is_answered, entries))
         return ResultPart(span.start, entries, tally=tally), seconds
@@ -88,19 +92,39 @@ def answer(
     return ResultPart(span.start, entries, features), seconds
 
 
-@contextmanager
-def _loading(database: Database, chunk: ChunkRow) -> Iterator[None]:
+class _Meter:
+    """Measures a chunk's work from now on."""
+
+    def __init__(self, place: Workplace, turn: Turn, device: str, is_first: bool) -> None:
+        self._loader, self._is_first = place.loader, is_first
+        # CPU time is the work done, however busy the machine. A GPU's work shows only on the wall.
+        self._clock = turn.cpu_clock if device == "cpu" else turn.clock
+        self._modules, self._moment = len(sys.modules), time.perf_counter()
+        self._started = self._clock()
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether the clock has also counted imports, loading, or what is built on first use."""
+        has_imported = len(sys.modules) > self._modules
+        return self._is_first or has_imported or self._loader.has_worked_since(self._moment)
+
+    def bill(self, quoted: float) -> float:
+        seconds = self._clock() - self._started
+        return min(seconds, quoted) if self.is_cold else seconds
+
+
+def _loading(place: Workplace, turn: Turn, name: Hashable, load: Callable[[], Any]) -> Any:
     """The mark stays if loading fails, for whoever gives the chunk back."""
-    with database.writing() as connection:
-        mark_loading(connection, chunk, True)
-    yield
-    with database.writing() as connection:
-        mark_loading(connection, chunk, False)
+    with place.database.writing() as connection:
+        mark_loading(connection, turn.claim.chunk, True)
+    encoder = place.loader.load(turn, name, load)
+    with place.database.writing() as connection:
+        mark_loading(connection, turn.claim.chunk, False)
+    return encoder
 
 
 def _quoted_seconds(claim: Claim, entries: list[dict[str, Any]]) -> float:
-    """The estimate for the queries that were used. It is the most that a cold chunk is billed,
-    whose clock also counted imports and whatever is built on first use."""
+    """The estimate for the queries that were used."""
     asked = KINDS[claim.job.kind].queries(len(claim.chunk), claim.chunk.arguments)
     return claim.chunk.seconds * sum(queries_taken(entries, asked)) / max(1, sum(asked))
 

@@ -11,6 +11,9 @@ from reaas import data
 from reaas.schemas import Limits
 
 HOUR = 3600
+# A thread that is back from a socket or from torch waits this long for one that is busy in Python,
+# and a small request comes back dozens of times. Python's own 5 ms would add up to 0.2 s.
+SWITCH_SECONDS = 0.0005
 WEBHOOK_RETRY_SECONDS = (5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 10 * HOUR)
 
 

@@ -1,11 +1,12 @@
-"""What a worker's process keeps between chunks: encoders, heads, and a thread for its leases."""
+"""What a worker's process keeps between chunks: encoders, heads, its speed, and its threads."""
 
 import gc
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import structlog
@@ -14,19 +15,27 @@ from sqlalchemy.exc import NoResultFound
 
 from db.database import Database, cause_of
 from db.queue import leases
-from db.rows import ChunkRow
+from db.queue.fairness import NOTICEABLE_SECONDS
+from db.rows import ChunkRow, JobRow
 from db.storage.encoder_files import StoredFile, find_file, read_file
 from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from tasks.config import Config
+from tasks.turns import Loader
 
 LONGEST_PAUSE = 2.0  # between renewals, and so before a cancel is noticed
 _LEAST_HEAD_BYTES = 100_000  # what a head is counted as, so that tiny ones cannot pile up
+MOST_CHUNKS = 6  # that one process holds in memory at once
+_SPEEDS_KEPT = 1000
+
+Loading = Callable[[Hashable, Callable[[], Any]], Any]  # given a load and its name, it runs it
 
 log = structlog.get_logger()
 
 
 class LeaseLost(BaseException):
     """The job was cancelled, or the chunk is another worker's. No runner may swallow this."""
+
+    seconds = 0.0  # of work that goes to waste
 
 
 class Renewer:
@@ -73,6 +82,39 @@ class Renewer:
                     log.warning("lease not renewed", job_id=chunk.job_id, error=cause_of(error))
 
 
+class Speeds:
+    """How many estimated seconds this process gets through in one: on a GPU, dozens.
+
+    Each account's work is timed apart, so that its odd inputs size nobody else's chunks.
+    """
+
+    def __init__(self, chunk_seconds: float) -> None:
+        self._chunk_seconds = chunk_seconds
+        self._sums: dict[Hashable, tuple[float, float]] = {}  # in order of last change
+
+    def chunk_seconds(self, job: JobRow) -> float:
+        """How much of a job's estimate makes one chunk here."""
+        estimated, measured = self._sums.get(self._work(job), (0.0, 0.0))
+        speed = (job.pace * estimated + NOTICEABLE_SECONDS) / (measured + NOTICEABLE_SECONDS)
+        return self._chunk_seconds * speed
+
+    def learn(self, job: JobRow, estimated: float, measured: float) -> None:
+        """From a chunk, which counts as much as all before it."""
+        if max(estimated, measured) >= NOTICEABLE_SECONDS:
+            before = self._sums.pop(work := self._work(job), (0.0, 0.0))
+            self._sums[work] = before[0] / 2 + estimated / job.pace, before[1] / 2 + measured
+            if len(self._sums) > _SPEEDS_KEPT:
+                del self._sums[next(iter(self._sums))]
+
+    @staticmethod
+    def _work(job: JobRow) -> Hashable:
+        return job.account_id, job.encoder_digest, job.kind, job.method
+
+
+def _at_once(name: Hashable, load: Callable[[], Any]) -> Any:
+    return load()
+
+
 class LoadedEncoders:
     """Holds encoders whose files total `most_bytes`, or else just one. The least recent go first.
 
@@ -84,34 +126,33 @@ class LoadedEncoders:
         self._loaded: dict[StoredFile, Any] = {}  # in order of last use
         self._uses: dict[str, set[Hashable]] = {}
 
-    def get(
-        self, digest: str, device: str, loading: Callable[[], AbstractContextManager] = nullcontext
-    ) -> Any:
+    def get(self, digest: str, device: str, loading: Loading = _at_once) -> Any:
         with self._database.reading() as connection:
             file = find_file(connection, digest)
         encoder = self._loaded.pop(file, None)
         if encoder is None:
-            with loading():
-                encoder, self._uses[digest] = self._load(file, device), set()
+            self._make_room(file.bytes)
+            encoder, self._uses[digest] = loading(file, partial(self._load, file, device)), set()
         self._loaded[file] = encoder
         return encoder
 
-    def note_use(self, digest: str, use: Hashable) -> bool:
-        """Says whether it is the first such use since the encoder was loaded."""
-        is_first = use not in self._uses[digest]
-        self._uses[digest].add(use)
-        return is_first
+    def uses(self, digest: str) -> set[Hashable]:
+        """What it has been used for since it was loaded. The caller adds to it."""
+        return self._uses[digest]
+
+    def _make_room(self, size: int) -> None:
+        while self._loaded and sum(held.bytes for held in self._loaded) > self._most_bytes - size:
+            del self._loaded[next(iter(self._loaded))]
+            gc.collect()  # a network may refer to itself
 
     def _load(self, file: StoredFile, device: str) -> Any:
         from models.files import load_encoder  # torch loads here, on a child's first chunk
 
-        room = self._most_bytes - file.bytes
-        while self._loaded and sum(held.bytes for held in self._loaded) > room:
-            del self._loaded[next(iter(self._loaded))]
-            gc.collect()  # a network may refer to itself
         with self._database.reading() as connection:
             content = read_file(connection, file)
-        return load_encoder(content, device)
+        encoder = load_encoder(content, device)
+        _ = encoder.dimension  # a pretrained network is built when it is first asked
+        return encoder
 
 
 class LoadedHeads:
@@ -121,9 +162,9 @@ class LoadedHeads:
         self._database, self._most_bytes = database, most_bytes
         self._loaded: dict[str, tuple[int, Any]] = {}  # bytes and head, in order of last use
 
-    def get(self, classifier_id: str) -> Any:
+    def get(self, classifier_id: str, loading: Loading = _at_once) -> Any:
         found = self._loaded.pop(classifier_id, None)
-        size, head = found or self._load(classifier_id)
+        size, head = found or loading(classifier_id, partial(self._load, classifier_id))
         room = self._most_bytes - size
         while self._loaded and sum(held for held, _ in self._loaded.values()) > room:
             del self._loaded[next(iter(self._loaded))]
@@ -147,6 +188,8 @@ class Workplace:
         self.encoders = LoadedEncoders(database, config.loaded_encoder_bytes)
         self.heads = LoadedHeads(database, config.max_head_bytes)
         self.renewer = Renewer(database, config.lease_seconds)
+        self.speeds, self.loader = Speeds(config.chunk_seconds), Loader()
+        self.threads = ThreadPoolExecutor(MOST_CHUNKS, "chunk")
 
 
 @cache

@@ -92,17 +92,7 @@ def wake_workers(database: Database, celery: Celery) -> None:
     with database.reading() as connection:
         waiting = [queue for queue in QUEUES if leases.has_waiting(connection, queue)]
     for queue in waiting:
-        _share_processes(database, queue)
         wake(celery, queue, unless_waiting=1)
-
-
-def _share_processes(database: Database, queue: str) -> None:
-    with database.reading() as connection:
-        chunk = leases.chunk_in_the_way(connection, queue)
-    if chunk:
-        with database.writing() as connection:
-            leases.make_way(connection, chunk)
-        log.info("chunk stopped for another account", job_id=chunk.job_id, start=chunk.start)
 
 
 def remove_expired(database: Database) -> bool:

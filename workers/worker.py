@@ -4,6 +4,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import threading
 import warnings
 from contextlib import suppress
@@ -19,7 +20,7 @@ from db.database import OUTAGES
 from db.queue import leases, workers
 from reaas.certification.threads import own_the_process
 from tasks.chunks import give_back_held
-from tasks.config import Config
+from tasks.config import SWITCH_SECONDS, Config
 from tasks.queue import create_celery
 from tasks.workplace import workplace
 from workers.device import fault_of
@@ -35,6 +36,7 @@ def run_worker(config: Config, queue: str, device: str, processes: int, log_leve
     app.conf.update(
         reaas_device=device,
         reaas_log_level=log_level,
+        reaas_deadline_seconds=1.2 * config.max_input_seconds + DEADLINE_MARGIN_SECONDS,
         imports=[__name__],  # in each spawned child
         worker_pool_start_method="spawn",
         worker_proc_alive_timeout=120,
@@ -42,7 +44,6 @@ def run_worker(config: Config, queue: str, device: str, processes: int, log_leve
         # Together these take a message only when a child is free to run it.
         worker_prefetch_multiplier=1,
         task_acks_late=True,
-        task_time_limit=1.2 * config.max_input_seconds + DEADLINE_MARGIN_SECONDS,
         worker_enable_remote_control=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_prefetch_count_reduction=False,
@@ -96,6 +97,7 @@ def _keep_our_logs(**_: Any) -> None:
 @signals.worker_process_init.connect
 def _configure_child(**_: Any) -> None:
     own_the_process()
+    sys.setswitchinterval(SWITCH_SECONDS)
     configure_logs(current_app.conf.reaas_log_level)
 
 

@@ -13,6 +13,7 @@ from db.storage.encoder_files import PIECE_BYTES, StoredFile
 from db.tables import (
     UPLOAD_IS_UNUSED,
     blocks,
+    chunks,
     deliveries,
     jobs,
     loose_files,
@@ -27,7 +28,9 @@ BYTES_A_STEP = 32 << 20  # a longer write would hold up SQLite's other writers
 
 def remove_jobs(connection: Connection) -> bool:
     """Take one step, and say whether more may be left. So do the others."""
-    expired = select(jobs.c.id).where(jobs.c.expires_at <= now()).order_by(jobs.c.expires_at)
+    stopped = ~exists().where(chunks.c.job_id == jobs.c.id)
+    expired = select(jobs.c.id).where(jobs.c.expires_at <= now(), stopped)
+    expired = expired.order_by(jobs.c.expires_at)
     ids = connection.scalars(expired.limit(ROWS_A_STEP).with_for_update(skip_locked=True)).all()
     if not ids:
         return False

@@ -9,7 +9,7 @@ account learns alone, so that its odd inputs change nobody else's chunks or rese
 """
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, select, text, update
@@ -34,7 +34,6 @@ _TAKE = text(f"""
     ON CONFLICT (queue, account_id) DO UPDATE SET
         start_seconds = {_START}, end_seconds = {_START} + :seconds, served_at = excluded.served_at
 """).bindparams(bindparam("served_at", type_=Moment))
-_LAST = select(func.max(turns.c.served_at)).where(_IN_QUEUE)
 LEAST_PACE, MOST_PACE = 0.5, 100.0
 NOTICEABLE_SECONDS = 0.05
 PRIOR_SECONDS = 1.0  # of work that went as estimated, so that one slow start means little
@@ -57,11 +56,11 @@ def accounts_in_turn(runnable: Any) -> Select:
     """The accounts with a chunk that is `runnable` in the queue `in_queue`, the next one first."""
     own = chunks.c.account_id == accounts.c.id
     leased = chunks.c.queue == bindparam("in_queue"), chunks.c.lease.is_not(None)
-    held = select(func.count()).where(own, *leased).scalar_subquery()
+    held = select(func.count()).where(own, *leased).correlate(accounts).scalar_subquery()
     return (
         select(accounts.c.id)
         .outerjoin(turns, _IN_QUEUE & (turns.c.account_id == accounts.c.id))
-        .where(exists().where(runnable, own))
+        .where(exists().where(runnable, own).correlate(accounts))
         .order_by(held, turns.c.end_seconds.nulls_first(), turns.c.served_at, accounts.c.id)
     )
 
@@ -75,10 +74,6 @@ def correct_turn(connection: Connection, queue: str, account_id: int, overrun: f
     """A turn was charged by its estimate, and has now been measured."""
     if abs(overrun) >= NOTICEABLE_SECONDS:
         connection.execute(_CORRECT, {"in_queue": queue, "account": account_id, "seconds": overrun})
-
-
-def last_turn(connection: Connection, queue: str) -> datetime | None:
-    return connection.scalar(_LAST, {"in_queue": queue})
 
 
 def read_paces(connection: Connection, account_id: int) -> Callable[[str, str, str | None], float]:

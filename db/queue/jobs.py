@@ -147,6 +147,7 @@ def largest_jobs(connection: Connection, account_id: int, limit: int) -> list[Jo
 
 
 def describe(job: JobRow) -> Job:
+    is_free = job.withheld and not job.is_withdrawn
     described = Job(
         id=job.id,
         kind=job.kind,
@@ -156,7 +157,7 @@ def describe(job: JobRow) -> Job:
         method=job.method,
         counts=Counts(total=job.total, done=job.done, failed=job.failed, skipped=job.skipped),
         queries=0 if job.withheld else job.queries,
-        compute_seconds=0.0 if job.withheld else round(job.compute_seconds, 6),
+        compute_seconds=0.0 if is_free else round(job.compute_seconds, 6),
         created_at=job.created_at,
         finished_at=job.finished_at,
         expires_at=job.expires_at,

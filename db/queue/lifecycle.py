@@ -12,7 +12,7 @@ from datetime import timedelta
 from itertools import compress
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, func, insert, select, update
 
 from db.customers import quotas, usage, webhooks
 from db.customers.accounts import Caller
@@ -42,9 +42,13 @@ START_JOB = (
         jobs.c.id == _UNLOCKED.with_for_update(key_share=True, skip_locked=True).scalar_subquery()
     )
 )
-_TAKE_CHUNK = delete(chunks).where(
-    chunks.c.id == bindparam("id"), chunks.c.lease == bindparam("lease")
+# One lease may cover several chunks, and carving gives a row a new start.
+HELD = and_(
+    chunks.c.id == bindparam("chunk_id"),
+    chunks.c.start == bindparam("chunk_start"),
+    chunks.c.lease == bindparam("held"),
 )
+_TAKE_CHUNK = delete(chunks).where(HELD)
 
 
 def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
@@ -57,7 +61,7 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
             return repeat
         free_key(connection, jobs, caller.account_id, new.idempotency.key)
     job = admit_job(connection, caller, new, standing, limits)
-    add_chunks(connection, job, new.queue, new.plan.spans, bulk=len(new.plan.spans) > 1)
+    add_chunks(connection, job, new.queue, new.plan.spans, new.plan.bulk)
     quotas.add_holding(connection, job.account_id, Holding.of(job))
     return job
 
@@ -72,21 +76,42 @@ def add_chunks(
 ) -> None:
     shared = {"job_id": job.id, "account_id": job.account_id, "method": job.method or ""}
     shared |= {"queue": queue, "bulk": bulk, "strikes": strikes, "loading": False}
-    connection.execute(_ADD_CHUNK, [shared | _columns(span) for span in spans])
+    connection.execute(_ADD_CHUNK, [shared | columns_of(span) for span in spans])
 
 
-def take_chunk(connection: Connection, chunk: ChunkRow) -> JobRow | None:
-    """The fence: remove a chunk and return its locked job, only if the lease is still held."""
+def holding(chunk: ChunkRow) -> dict[str, Any]:
+    """The values for `HELD`."""
+    return {"chunk_id": chunk.id, "chunk_start": chunk.start, "held": chunk.lease}
+
+
+def take_chunk(connection: Connection, chunk: ChunkRow, seconds: float = 0.0) -> JobRow | None:
+    """The fence: remove a chunk and return its locked job, only if the lease is still held.
+
+    Nor is a job returned that has ended. If its owner ended it, they pay the chunk's `seconds`.
+    """
     locked = connection.execute(_LOCK, {"job_id": chunk.job_id}).first()
-    held = connection.execute(_TAKE_CHUNK, {"id": chunk.id, "lease": chunk.lease}).rowcount
-    return JobRow.of(locked) if locked and held else None
+    if not (locked and connection.execute(_TAKE_CHUNK, holding(chunk)).rowcount):
+        return None
+    job = JobRow.of(locked)
+    if job.is_withdrawn and seconds:
+        usage.record_usage(connection, job, chunk.start, 0, seconds, now())
+        fairness.correct_turn(connection, chunk.queue, job.account_id, seconds - chunk.seconds)
+        total = job.compute_seconds + seconds
+        connection.execute(_CHANGE, {"job_id": job.id, "compute_seconds": total})
+    return None if job.finished_at else job
+
+
+def abandon_chunk(connection: Connection, chunk: ChunkRow, seconds: float) -> None:
+    """Its worker has stopped, after these seconds, since the job ended or the lease was lost."""
+    if connection.scalar(select(jobs.c.finished_at).filter_by(id=chunk.job_id)):
+        take_chunk(connection, chunk, seconds)
 
 
 def finish_chunk(
     connection: Connection, chunk: ChunkRow, part: results.ResultPart, seconds: float
 ) -> bool:
     """Store and bill a chunk's results, and end its job after the last. False if fenced off."""
-    job = take_chunk(connection, chunk)
+    job = take_chunk(connection, chunk, seconds)
     if job is None:
         return False
     asked = KINDS[job.kind].queries(len(chunk), chunk.arguments)
@@ -132,12 +157,17 @@ def finish_chunk(
 def cancel_job(
     connection: Connection, account_id: int, job_id: str, reason: str | None = None
 ) -> JobRow:
-    """End a job now, keeping what has finished. A job that has ended stays as it is."""
+    """End a job now, keeping what has finished. A job that has ended stays as it is.
+
+    Without a `reason` it is the customer's own doing, and the seconds that it wastes are billed.
+    """
     connection.execute(_LOCK.filter_by(account_id=account_id), {"job_id": job_id})
     job = get_job(connection, account_id, job_id)
     if job.finished_at:
         return job
-    connection.execute(delete(chunks).filter_by(job_id=job.id))
+    connection.execute(delete(chunks).filter_by(job_id=job.id, lease=None))
+    if job.withheld and job.compute_seconds and reason is None:  # no chunk starts at the total
+        usage.record_usage(connection, job, job.total, 0, job.compute_seconds, now())
     return _end(connection, job, {"status": "cancelled", "error": reason})
 
 
@@ -147,7 +177,7 @@ def delete_job(connection: Connection, account_id: int, job_id: str) -> None:
     connection.execute(_CHANGE, {"job_id": job.id, "expires_at": now()})
 
 
-def _columns(span: Span) -> dict[str, Any]:
+def columns_of(span: Span) -> dict[str, Any]:
     arguments = None if span.arguments is None else json.dumps(span.arguments)
     return vars(span) | {"arguments": arguments}
 

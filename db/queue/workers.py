@@ -31,9 +31,3 @@ def unavailable_methods(connection: Connection) -> set[str]:
     """The optional methods that no live worker has installed."""
     missing = [set(worker.missing_methods) for worker in live_workers(connection)]
     return set.intersection(*missing) if missing else set()
-
-
-def all_have_gpus(connection: Connection, queue: str) -> bool:
-    """False too where the queue has no live worker."""
-    devices = [worker.device for worker in live_workers(connection) if worker.queue == queue]
-    return bool(devices) and all(device.startswith("cuda") for device in devices)

@@ -188,8 +188,8 @@ def test_a_job_pays_for_each_distinct_word_once_however_it_is_cut(make_service, 
     texts = ["a good good film", "A bad film", "", "x" * 101, "good", "a," * 51]
     sent = [{"text": text} for text in texts]
     job_id = submit(http, "predictions", classifier="topics", inputs=sent)
-    assert service.count("chunks") == len(texts)
     service.work()
+    assert service.count("results") == len(texts)
     rows = results(http, job_id)
     assert [row.get("queries") for row in rows] == [3, 1, 0, 0, 0, None]
     assert (rows[2]["label"], rows[2]["radius"]) == (None, 0) and "50 words" in rows[5]["error"]

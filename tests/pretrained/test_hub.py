@@ -71,7 +71,7 @@ def test_real_models_give_the_library_s_features_with_no_hub(real_models, server
     stack.environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     stack.environment |= dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], str(tmp_path / "empty"))
     try:
-        stack.start("api", "scheduler", "quick")
+        stack.start("api", "scheduler", "quick", "search")
         client = reaas.Client(stack.url, stack.key("alice"))
         for name, (prepared, inputs, own) in real_models.items():
             register(stack.database, name, prepared)

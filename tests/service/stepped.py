@@ -19,6 +19,7 @@ from db.database import now
 from db.queue import leases
 from tasks.chunks import run_claim
 from tasks.queue import QUEUES
+from tasks.turns import Turn
 from tasks.workplace import Workplace
 from tests.support.tiny import npz_bytes, png_input, random_images
 from workers import scheduler
@@ -45,13 +46,14 @@ class SteppedService:
     def claim(self, queues=QUEUES, seconds=30, missing=()):
         for queue in queues:
             with self.database.writing() as connection:
-                lease = secrets.token_hex(4)
-                if claim := leases.claim_chunk(connection, queue, "w", lease, seconds, missing):
+                lease, sizing = secrets.token_hex(4), self.workplace.speeds.chunk_seconds
+                taker = leases.Taker(queue, "w", lease, seconds, sizing, missing)
+                if claim := leases.claim_chunk(connection, taker):
                     return claim
         return None
 
     def run(self, claim):
-        run_claim(self.workplace, claim, "cpu")
+        run_claim(self.workplace, Turn(claim), "cpu")
 
     def work(self):
         while claim := self.claim():

@@ -138,7 +138,7 @@ def test_a_worker_gives_its_chunk_back_without_blame_in_an_outage(make_service, 
     service = make_service(blob_url=s3.new_url())
     submit(service.http("alice"), inputs=inputs(1))
     celery = service.parts.celery
-    celery.conf.update(reaas_device="cpu", task_time_limit=600)
+    celery.conf.update(reaas_device="cpu", reaas_deadline_seconds=600)
     with s3.relay.failing("refuse") as relay:
         celery.tasks[RUN_CHUNK].apply(("quick",), throw=True)
     assert relay.harmed and service.rows("SELECT lease, strikes FROM chunks") == [(None, 0)]

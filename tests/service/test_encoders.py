@@ -59,7 +59,7 @@ def test_a_pretrained_text_encoder_has_no_synonyms_and_costs_by_the_word(service
     assert "does not offer samples" in refusal(drawn, 422, "invalid_request")
     submit(alice, inputs=[{"text": "words"}] * 5000)
     submit(alice, inputs=[{"text": "word " * 1000}] * 20)
-    sizes = [size for (size,) in service.rows("SELECT stop - start FROM chunks ORDER BY id")]
+    sizes = [len(claim.chunk) for claim in iter(service.claim, None)]
     assert (sizes[0], sizes[-2]) == (pytest.approx(2500, abs=1), pytest.approx(10, abs=1))
 
 
@@ -151,6 +151,8 @@ def test_a_large_file_is_written_read_and_removed_in_pieces(service, monkeypatch
 @embedded_only
 def test_a_worker_drops_its_least_recent_encoders_before_it_loads_another(service, monkeypatch):
     class Network:
+        dimension = 1
+
         def __init__(self, content, device):
             loads.append((content[:1].decode(), "".join(sorted(alive))))
             alive[content[:1].decode()] = self.itself = self

@@ -19,7 +19,6 @@ from models.image import runners
 from tasks.queue import QUICK, SEARCH
 from tests.service.stepped import inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import DIMENSION, npz_bytes, png_input, random_images
-from workers import scheduler
 
 embedded_only = pytest.mark.parametrize("servers", ["embedded"], indirect=True)
 TOTALS = """
@@ -74,32 +73,6 @@ def test_an_account_saves_up_no_time_while_it_is_away(service):
         finish(service, claim, 1)
         order += "a" if claim.job.id == old else "b"
     assert order == "babababa"
-
-
-def test_a_process_is_taken_back_for_an_account_that_has_none(service, monkeypatch):
-    alice, bob = service.http("alice"), service.http("bob")
-
-    def held():
-        scheduler.wake_workers(service.database, service.parts.celery)
-        return [chunk.start for chunk in service.change(leases.leased_chunks)]
-
-    hers = search(alice, 3, 600)
-    first, second = service.claim(), service.claim()
-    with monkeypatch.context() as patch:
-        patch.setattr(leases, "PATIENCE", timedelta(0))
-        assert len(held()) == 2  # nobody else waits
-    his = search(bob, 2, 1)
-    assert len(held()) == 2  # one may come free by itself
-    monkeypatch.setattr(leases, "PATIENCE", timedelta(0))
-    assert held() == held() == [first.chunk.start]
-    finish(service, second, 600)
-    assert job(alice, hers)["queries"] == 0
-    for expected in (his, his, hers, hers):
-        claim = service.claim()
-        assert (claim.job.id, claim.chunk.strikes) == (expected, 0)
-        finish(service, claim, 1)
-    finish(service, first, 1)
-    assert job(alice, hers)["queries"] == quota(alice)["used"] == 3
 
 
 @embedded_only

@@ -33,7 +33,7 @@ def run_task(service, monkeypatch):
     monkeypatch.setattr("tasks.chunks.RETRY_PAUSE", 0)
     monkeypatch.setattr("tasks.chunks.TASK_SECONDS", 0)
     celery = service.parts.celery
-    celery.conf.update(reaas_device="cpu", task_time_limit=600)
+    celery.conf.update(reaas_device="cpu", reaas_deadline_seconds=600)
     yield lambda: celery.tasks[RUN_CHUNK].apply(("quick",), throw=True)
     workplace(celery).database.close()
 

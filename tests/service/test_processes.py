@@ -57,6 +57,7 @@ def test_an_input_that_kills_its_worker_fails_alone(stack, http):
 
 
 def test_a_streamed_upload_of_many_chunks_is_answered_by_a_child_alone(stack, http, tiny):
+    stack.start("search")
     images = random_images(9000)
     upload = http.post("/v1/uploads", content=iter([npz_bytes(images)])).json()
     response = http.post("/v1/features", json={"upload": upload["id"]}, headers=WAIT)
@@ -67,8 +68,9 @@ def test_a_streamed_upload_of_many_chunks_is_answered_by_a_child_alone(stack, ht
     def has_torch(process):
         return any("libtorch" in area.path for area in process.memory_maps())
 
-    assert not any(map(has_torch, [*stack.family("api"), stack.family("quick")[0]]))
-    assert all(map(has_torch, stack.pool_children("quick")))
+    assert not any(map(has_torch, [*stack.family("api"), stack.family("search")[0]]))
+    assert all(map(has_torch, stack.pool_children("search")))
+    stack.stop("search")
 
 
 def test_logs_are_json_with_ids_and_without_keys_or_pixels(stack, http):

@@ -74,14 +74,6 @@ def test_accounts_take_turns_and_a_small_job_passes_its_own_accounts_large_one(f
     assert order == [other, small, other, large, large, large, large]
 
 
-def test_a_search_waits_in_its_own_queue(service, alice, monkeypatch):
-    monkeypatch.setattr(planning, "SEARCH_SECONDS", 0)
-    search = submit(alice, "f2iperturb", inputs=inputs(1), feature_radii=[1], method="crown")
-    quick = submit(alice, inputs=inputs(1))
-    assert (service.claim([QUICK]).job.id, service.claim([QUICK])) == (quick, None)
-    assert service.claim([SEARCH]).job.id == search
-
-
 def test_a_method_is_offered_and_run_only_where_it_is_installed(service, alice):
     body = {"inputs": inputs(1), "feature_radii": [1], "method": "crown"}
     worker = {"queue": SEARCH, "device": "cpu", "processes": 1}
@@ -94,28 +86,6 @@ def test_a_method_is_offered_and_run_only_where_it_is_installed(service, alice):
     job_id = submit(alice, "f2iperturb", **body)
     assert service.claim(missing=("crown",)) is None
     assert service.claim().job.id == job_id
-
-
-def test_searches_come_in_larger_chunks_only_while_all_their_workers_have_gpus(
-    make_service, monkeypatch
-):
-    monkeypatch.setattr(planning, "SEARCH_SECONDS", 0)
-    monkeypatch.setattr(planning, "GPU_CORES", 1e12)
-    service = make_service(chunk_seconds=1e-9)
-    alice = service.http("alice")
-
-    def chunks(method, *joining):
-        for name, queue, device in joining:
-            row = {"name": name, "queue": queue, "device": device, "processes": 1}
-            service.change(workers.record_heartbeat, row | {"missing_methods": []})
-        before = service.count(tables.chunks)
-        submit(alice, "f2iperturb", inputs=inputs(3), feature_radii=[1] * 3, method=method)
-        return service.count(tables.chunks) - before
-
-    assert chunks("local") == 3
-    assert chunks("local", ("a", SEARCH, "cuda:1"), ("b", QUICK, "cpu")) == 1
-    assert chunks("lipschitz") == 3
-    assert chunks("local", ("c", SEARCH, "cpu")) == 3
 
 
 def test_a_chunk_that_keeps_crashing_is_split_until_only_its_cause_fails(service, alice):
@@ -221,11 +191,15 @@ def test_chunks_cover_a_job_once_and_pass_a_limit_only_with_one_input(items):
     seconds, sizes, wanted = map(np.array, zip(*items, strict=True))
     arguments = [1.0 if flag else None for flag in wanted]
     features = np.full(len(items), planning.MOST_FEATURES // 5)
-    spans = planning.cut(seconds * wanted, sizes, features, arguments, 1.0)
+    spans, waiting = [], planning.cut(seconds * wanted, sizes, features, arguments)
+    while waiting:
+        first, *waiting[:1] = planning.carve(waiting[0], [], 1.0)
+        spans.append(first)
     assert [i for span in spans for i in range(span.start, span.stop)] == list(range(len(items)))
     assert [argument for span in spans for argument in span.arguments] == arguments
-    assert sum(span.seconds for span in spans) == pytest.approx(seconds[wanted].sum(), abs=1e-9)
+    own = [(seconds * wanted)[span.start : span.stop].sum() for span in spans]
+    assert [span.seconds for span in spans] == pytest.approx(own, abs=1e-5)
     for span in (span for span in spans if span.stop - span.start > 1):
-        assert span.seconds <= 1 + 1e-9
+        assert span.seconds <= 1 + 1e-5
         assert span.stop - span.start <= 5
         assert sizes[span.start : span.stop].sum() <= planning.MOST_VALUES

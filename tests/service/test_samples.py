@@ -78,9 +78,10 @@ def test_draws_are_fresh_unless_the_job_is_repeated_by_its_key(service, alice):
 def test_chunks_are_cut_by_draws_and_a_cancel_bills_only_those_drawn(service, alice, monkeypatch):
     body = {"inputs": inputs(5), "sigma": 1, "counts": [40, 40, 300, 10, 10]}
     job_id = submit(alice, "samples", encoder=priced(service, 0.01), **body)
-    assert service.rows("SELECT start, stop FROM chunks ORDER BY id") == [(0, 2), (2, 3), (3, 5)]
     assert service.claim([QUICK]) is None
-    service.run(service.claim([SEARCH]))
+    claims = list(iter(service.claim, None))
+    assert [len(claim.chunk) for claim in claims] == [2, 1, 2]
+    service.run(claims[0])
     assert len(arrays(alice, job_id)["samples"]) == 80 and quota(alice)["reserved"] == 320
     alice.post(f"/v1/jobs/{job_id}/cancel")
     assert job(alice, job_id)["queries"] == 80
@@ -88,7 +89,7 @@ def test_chunks_are_cut_by_draws_and_a_cancel_bills_only_those_drawn(service, al
 
     monkeypatch.setattr(planning, "MOST_FEATURES", 25 * DIMENSION)
     submit(alice, "samples", encoder="priced", inputs=inputs(3), sigma=1, count=4)
-    assert service.claim([QUICK]).chunk.stop == 3
+    assert service.claim([SEARCH]).chunk.stop == 3
     submit(alice, "samples", inputs=inputs(3), sigma=1, count=10)
     assert [len(claim.chunk) for claim in iter(service.claim, None)] == [2, 1]
 

@@ -23,7 +23,7 @@ def stack(tmp_path_factory):
     home = tmp_path_factory.mktemp("text")
     save_encoder(random_encoder("lstm", max_words=5), home / "lstm.safetensors")
     encoders = {"sst2-pooled": BUNDLED, "lstm": home / "lstm.safetensors"}
-    with running_stack(home, encoders=encoders, parts=("api", "scheduler", "quick")) as running:
+    with running_stack(home, encoders=encoders) as running:
         yield running
 
 

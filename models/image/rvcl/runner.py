@@ -55,7 +55,7 @@ class _Job:
     def __init__(self, encoder: ImageEncoder, request: ChunkRequest) -> None:
         self.encoder, self.request, self.options = encoder, request, request.options
         self.result = ChunkResult.blank(len(request.inputs))
-        self.budget = Budget(checkpoint=request.checkpoint)
+        self.budget = Budget(checkpoint=request.checkpoint, clock=request.clock)
         fields = ("verifier", "epsilon", "attack", "counterexamples")
         self.question = Question(*(self.options[name] for name in fields))
         self.is_adversarial = self.options["negatives"] == "adversarial"
