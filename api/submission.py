@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -77,7 +78,8 @@ def _new_job(
         sizes, extra_sizes = stored_sizes[: len(own)], stored_sizes[len(own) :]
     asked: JobKind[Any]
     if isinstance(request, PredictionsRequest):
-        encoder, asked = _predictions(connection, request, modality, sizes)
+        stored = _each_input(connection, inputs)
+        encoder, asked = _predictions(connection, request, modality, sizes, stored)
     else:
         encoder = encoders.resolve_encoder(connection, request.encoder, modality, caller().account)
         asked = kind(request, encoder.facts)
@@ -92,8 +94,20 @@ def _new_job(
     )
 
 
+def _each_input(connection: Connection, inputs: str | list[blocks.Block]) -> Iterator[RawInput]:
+    if isinstance(inputs, str):
+        yield from uploads.read_each(connection, inputs)
+    else:
+        for block in inputs:
+            yield from blocks.unpack(block.layout, block.content)
+
+
 def _predictions(
-    connection: Connection, request: PredictionsRequest, modality: str, sizes: np.ndarray
+    connection: Connection,
+    request: PredictionsRequest,
+    modality: str,
+    sizes: np.ndarray,
+    inputs: Iterator[RawInput],
 ) -> tuple[EncoderRow, PredictionsKind]:
     """The classifier chooses the encoder, which the account must still be allowed to see."""
     found = classifiers.get_classifier(connection, caller().account_id, request.classifier)
@@ -105,7 +119,7 @@ def _predictions(
     version = {"id": found.id, "name": found.name, "digest": found.digest}
     described = encoders.describe(encoder)
     return encoder, PredictionsKind(
-        request, encoder.facts, version, found.head, described, sizes, found.bytes
+        request, encoder.facts, version, found.head, described, sizes, found.bytes, inputs
     )
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, inspect, text
 from db.database import Database, lift_deadline
 from reaas.errors import ReaasError
 
-REVISION = "0010"  # the newest migration; knowing it spares most commands the import of Alembic
+REVISION = "0011"  # the newest migration; knowing it spares most commands the import of Alembic
 MIGRATION_LOCK = 0x52456161
 
 

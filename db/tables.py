@@ -204,6 +204,7 @@ charges = Table(
     metadata,
     Column("job_id", Text, primary_key=True),
     Column("mark", Text, primary_key=True),
+    Column("features", LargeBinary),  # float32, so that the job's other chunks need not find them
 )
 
 uploads = Table(

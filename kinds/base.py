@@ -20,6 +20,7 @@ PADDED_ROWS = 32  # a lone draw or view takes as long as a full block
 ENTRY_BYTES, CERTIFICATE_BYTES = 50, 1200  # about what a result takes beside its vectors
 # In a runner's values, in place of `queries`: things that the job pays for once, by name.
 SHARED_CHARGES = "shared_charges"
+MOST_SHARED_BYTES = 2**28  # of their features, which a job keeps for its other chunks
 
 INPUT_COLUMNS: Columns = {
     "image": {"width": int, "height": int},
@@ -133,6 +134,19 @@ class JobKind(Generic[Body]):
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:
         """The most that each input is billed. An answer may name fewer as its `queries`."""
         return [1] * count if arguments is None else [int(own is not None) for own in arguments]
+
+    def reserved_queries(self, queries: np.ndarray) -> int:
+        """The most that the whole job is billed."""
+        return int(queries.sum())
+
+    @staticmethod
+    def shares_charges(options: dict[str, Any]) -> bool:
+        """Whether its answers name `SHARED_CHARGES`. A chunk then frees only what it was billed."""
+        return False
+
+    def held_rows(self, queries: np.ndarray) -> np.ndarray:
+        """For each input, the rows of features that it adds to its chunk's memory."""
+        return np.maximum(queries, 1)
 
     def result_bytes(self, queries: np.ndarray, sizes: np.ndarray) -> int:
         """What the job reserves of the account's storage, until it ends and its size is known."""

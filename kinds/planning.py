@@ -77,7 +77,7 @@ def plan_job(
     queries = np.array(kind.queries(count, arguments))
     seconds = kind.estimate(queries, sizes)
     seconds = pace * (seconds + SECONDS_A_VALUE * kind.fetched_values(sizes, extra_sizes))
-    features = np.maximum(queries, 1) * kind.facts.dimension
+    features = kind.held_rows(queries) * kind.facts.dimension
     quick_seconds = QUICK_SECONDS + min(2 * kind.facts.offers["features"], QUICK_FEATURES_SECONDS)
     total = float(seconds.sum())
     is_slow = kind.always_slow or total + kind.hidden_seconds(sizes) > quick_seconds
@@ -87,7 +87,7 @@ def plan_job(
         kind.method,
         kind.chosen,
         spans,
-        int(queries.sum()),
+        kind.reserved_queries(queries),
         is_slow,
         kind.result_bytes(queries, sizes),
         pace,

@@ -3,24 +3,33 @@
 An input's argument is the most that it can be billed or, with a stated label, that and the label.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from kinds.base import INPUT_COLUMNS, SIGNING_SECONDS, Columns, JobKind, Unanswerable
+from kinds.base import (
+    INPUT_COLUMNS,
+    MOST_SHARED_BYTES,
+    SIGNING_SECONDS,
+    Columns,
+    JobKind,
+    Unanswerable,
+)
 from reaas.certification.head_file import HeadFacts, HeadFile
 from reaas.certification.method import Method, Price
 from reaas.certification.methods import certifier_names, method_of
 from reaas.certification.options import CertifyOptions
+from reaas.data import RawInput
 from reaas.errors import DataError, OptionError
 from reaas.schemas import Encoder, Limits, PredictionsRequest
 
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
 _GUESS = {"guess": str, "confidence": float, "declined": str}
+_CHARACTERS_A_HELD_WORD = 64  # in a chunk of ordinary texts, most words are repeats
 _SECONDS_A_HEAD_BYTE = 1e-7  # to read it, check it and prove its norms
 _SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "words", "cut_short")
 
@@ -63,6 +72,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     encoder: Encoder
     sizes: np.ndarray
     head_bytes: int
+    inputs: Iterable[RawInput]  # read only if they share charges
 
     @cached_property
     def _method(self) -> Method:
@@ -78,6 +88,13 @@ class PredictionsKind(JobKind[PredictionsRequest]):
         each = self._method.plain_queries if self.head.has_plain_head else 0
         seconds = price.encoder_seconds + each * self.facts.offers["features"]
         return replace(price, queries=price.queries + each, encoder_seconds=seconds)
+
+    @cached_property
+    def _new_queries(self) -> np.ndarray:
+        """What each input adds to the job's bill. One that goes uncounted may add its most."""
+        counts, counted = self._price.queries.copy(), [*self._price.count_new(self.inputs)]
+        counts[: len(counted)] = counted
+        return counts
 
     @property
     def _asked(self) -> dict[str, Any]:
@@ -128,6 +145,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
         price = self._price
         besides = price.head_seconds + SIGNING_SECONDS
         seconds = self.facts.input_seconds(price.encoder_seconds, sizes) + besides
+        seconds += price.seconds_a_query * self._new_queries
         return seconds + price.seconds_a_character * sizes
 
     def hidden_seconds(self, sizes: np.ndarray) -> float:
@@ -137,6 +155,23 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     @classmethod
     def queries(cls, count: int, arguments: list[Any] | None) -> list[int]:
         return [own[0] if isinstance(own, list) else own for own in arguments or ()]
+
+    def reserved_queries(self, queries: np.ndarray) -> int:
+        return int(self._new_queries.sum())
+
+    @staticmethod
+    def shares_charges(options: dict[str, Any]) -> bool:
+        return method_of(options["certifier"]).shares_charges
+
+    def held_rows(self, queries: np.ndarray) -> np.ndarray:
+        if self._method.shares_charges:
+            return self._new_queries + self.sizes / _CHARACTERS_A_HELD_WORD
+        return super().held_rows(queries)
+
+    def result_bytes(self, queries: np.ndarray, sizes: np.ndarray) -> int:
+        kept = self.reserved_queries(queries) if self._method.shares_charges else 0
+        kept_bytes = min(4 * self.facts.dimension * kept, MOST_SHARED_BYTES)
+        return super().result_bytes(queries, sizes) + kept_bytes
 
     @staticmethod
     def signs(options: dict[str, Any]) -> bool:

@@ -18,7 +18,7 @@ from reaas.certification.head import Head, parse_head
 from reaas.certification.keyed import derived_key
 from reaas.certification.methods import method_of
 from reaas.certification.purchases import TEST, Purchases
-from reaas.data import Dataset, RawInput
+from reaas.data import Dataset, RawInput, to_pixels
 from reaas.data.dataset import one_by_one
 from reaas.errors import InputError, NoAnswer
 from reaas.progress import Progress, Tick
@@ -41,8 +41,12 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     head, described = request.head, schemas.Encoder(**request.options["encoder"])
     method = hosted_method(head.certifier, head.settings, described, request.options["asked"])
     key = derived_key(request.secret, head.certifier, described.digest)
-    service = _Runners(encoder, replace(request, secret=key))
-    inputs = [_bounded(raw, request.limits.max_words, head) for raw in request.inputs]
+    runners = _SharingRunners if method.shares_charges else _Runners
+    service, limits = runners(encoder, replace(request, secret=key)), request.limits
+    if described.modality == "image":
+        inputs = [_decoded(raw, limits.max_pixels) for raw in request.inputs]
+    else:
+        inputs = [_bounded(raw, limits.max_words, head) for raw in request.inputs]
     ids: list[str] = [*map(str, request.indices)]
     dataset = Dataset(ids, None, described.modality, one_by_one(inputs.__getitem__))  # type: ignore[arg-type]
     try:
@@ -51,7 +55,8 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
         return ChunkResult([failure.errors[i] for i in range(len(ids))], [{} for _ in ids])
 
     def values_of(position: int, row: dict[str, Any]) -> dict[str, Any]:
-        charged = outcome.charge(position)
+        if not isinstance(charged := outcome.charge(position), int):
+            charged = [name for name in charged if name in request.shared.new]
         return {
             "label": row["prediction"],
             "radius": row["radius"],
@@ -69,6 +74,14 @@ def run_predictions(encoder: AnyEncoder, request: ChunkRequest) -> ChunkResult:
     rows = list(outcome.rows())
     values = [{} if row["error"] else values_of(i, row) for i, row in enumerate(rows)]
     return ChunkResult([row["error"] for row in rows], values)
+
+
+def _decoded(raw: RawInput, max_pixels: int) -> RawInput:
+    """Once, for all of a method's rounds."""
+    try:
+        return to_pixels(raw, max_pixels)
+    except InputError as error:
+        return error
 
 
 def _bounded(raw: RawInput, most: int, head: Head) -> RawInput:
@@ -151,3 +164,21 @@ class _Runners:
             part.features = found.features
             part.features[list(errors)] = np.nan
         return part
+
+
+class _SharingRunners(_Runners):
+    """For a method that buys only the features of words: a job embeds each of them once."""
+
+    def _results(self, kind: str, request: ChunkRequest) -> Results:
+        words, shared = [*map(str, request.inputs)], request.shared
+        rows, results = shared.find(words), Results.blank(words)
+        if missing := [place for place, word in enumerate(words) if word not in rows]:
+            new = [words[place] for place in missing]
+            found = super()._results(kind, replace(request, inputs=new, indices=missing))
+            results.insert(missing, found)
+            assert found.features is not None
+            shared.new.update(zip(new, map(np.ndarray.tobytes, found.features), strict=True))
+        rows |= shared.new
+        joined = np.frombuffer(b"".join(rows[word] for word in words), np.float32)
+        results.features = joined.reshape(len(words), -1)
+        return results

@@ -28,6 +28,14 @@ RUNNERS = {
 
 
 @dataclass(frozen=True)
+class SharedFeatures:
+    """Of what a job pays for once, by name, as the bytes of float32 rows."""
+
+    find: Callable[[Sequence[str]], dict[str, bytes]] = lambda names: {}  # from its other chunks
+    new: dict[str, bytes] = field(default_factory=dict)  # those that this chunk had to work out
+
+
+@dataclass(frozen=True)
 class ChunkRequest:
     inputs: Batch
     # Where each input stands in its job.
@@ -48,6 +56,7 @@ class ChunkRequest:
     head: Any = None
     # For predictions: the service's secret, which their noise follows from. It is never shown.
     secret: bytes = field(default=b"", repr=False)
+    shared: SharedFeatures = field(default_factory=SharedFeatures)
 
     def part(self, span: slice) -> "ChunkRequest":
         inputs, indices, arguments = self.inputs[span], self.indices[span], self.arguments[span]

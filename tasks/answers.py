@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from db.catalog.classifiers import read_noise_secret
-from db.queue import jobs
+from db.queue import billing, jobs
 from db.queue.leases import Claim, mark_loading
 from db.storage import uploads
 from db.storage.results import ResultPart, is_answered, queries_taken
 from kinds.registry import KINDS
-from models.runners import ChunkRequest, run_chunk, runner_of
+from models.runners import ChunkRequest, SharedFeatures, run_chunk, runner_of
 from reaas.data import Batch, RawInput
 from tasks.certificates import add_certificates
 from tasks.turns import Turn
@@ -46,6 +46,10 @@ def answer(
             raise LeaseLost
         return found
 
+    def find_shared(names: Sequence[str]) -> dict[str, bytes]:
+        with database.reading() as connection:
+            return billing.read_shared(connection, job.id, names)
+
     encoder = place.encoders.get(job.encoder_digest, device, partial(_loading, place, turn))
     use, uses = (job.kind, job.method, job.classifier_id), place.encoders.uses(job.encoder_digest)
     if is_first := use not in uses:  # the runner's import is not the job's work
@@ -62,6 +66,7 @@ def answer(
         fetch=fetch,
         head=job.classifier_id and place.heads.get(job.classifier_id, load_head),
         secret=secret,
+        shared=SharedFeatures(find_shared),
     )
     meter = _Meter(place, turn, device, is_first)
     try:
@@ -81,7 +86,7 @@ def answer(
         place.speeds.learn(job, span.seconds * answered, turn.clock())
     if result.features is None:
         tally = kind.tally(filter(is_answered, entries))
-        return ResultPart(span.start, entries, tally=tally), seconds
+        return ResultPart(span.start, entries, tally=tally, shared=request.shared.new), seconds
     if kind.rows:
         if len(result.features) != sum(map(kind.rows.count_of, entries)):
             raise RuntimeError("the runner's rows do not match its counts")

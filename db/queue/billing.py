@@ -2,14 +2,16 @@
 
 A withheld job is for a caller that can use its results only whole. It runs like any other, but
 nothing of it is billed or can be read until it is collected. A shared charge is for what a job
-pays once, however many of its inputs and chunks need it: each of its distinct words.
+pays once, however many of its inputs and chunks need it: each of its distinct words. Their
+features are kept until it ends, for that job alone.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, delete, or_, update
+from sqlalchemy import Connection, delete, or_, select, update
 
 from db.customers import quotas, usage
 from db.database import now, upsert
@@ -17,9 +19,10 @@ from db.queue.jobs import get_job
 from db.rows import JobRow
 from db.storage.results import ResultPart
 from db.tables import charges, jobs
-from kinds.base import SHARED_CHARGES
+from kinds.base import MOST_SHARED_BYTES, SHARED_CHARGES
 
 UNCOLLECTED_LIFE = timedelta(hours=1)
+_MARKS_A_READ = 5000
 
 
 def collect_job(connection: Connection, job: JobRow) -> None:
@@ -46,13 +49,17 @@ def free_withheld_key(
     connection.execute(holder.where(or_(collected, incomplete)).values(idempotency_key=None))
 
 
-def settle_shared_charges(connection: Connection, job_id: str, part: ResultPart) -> ResultPart:
+def settle_shared_charges(connection: Connection, job: JobRow, part: ResultPart) -> ResultPart:
     """Under the job's lock, bill each thing to the first input that is finished with it."""
     if not any(SHARED_CHARGES in entry for entry in part.entries):
         return part
     marks = {name: _mark(name) for entry in part.entries for name in entry.get(SHARED_CHARGES, ())}
     add = upsert(connection.dialect.name, charges).on_conflict_do_nothing()
-    rows = [{"job_id": job_id, "mark": mark} for mark in marks.values()]
+    room = MOST_SHARED_BYTES // (4 * job.dimension) - job.queries
+    kept = part.shared if len(part.entries) < job.total and len(marks) <= room else {}
+    rows = [
+        {"job_id": job.id, "mark": mark, "features": kept.get(name)} for name, mark in marks.items()
+    ]
     unpaid = set(connection.scalars(add.returning(charges.c.mark), rows) if rows else ())
     entries = [dict(entry) for entry in part.entries]
     for entry in entries:
@@ -61,6 +68,17 @@ def settle_shared_charges(connection: Connection, job_id: str, part: ResultPart)
             entry["queries"] = len(own)
             unpaid -= own
     return replace(part, entries=entries)
+
+
+def read_shared(connection: Connection, job_id: str, names: Sequence[str]) -> dict[str, bytes]:
+    """The features of those that the job has paid for, and kept."""
+    named, found = {_mark(name): name for name in names}, {}
+    kept = select(charges.c.mark, charges.c.features).filter_by(job_id=job_id)
+    marks = list(named)
+    for start in range(0, len(marks), _MARKS_A_READ):
+        some = kept.where(charges.c.mark.in_(marks[start : start + _MARKS_A_READ]))
+        found |= {named[mark]: features for mark, features in connection.execute(some) if features}
+    return found
 
 
 def forget_shared_charges(connection: Connection, job_id: str) -> None:

@@ -115,7 +115,7 @@ def finish_chunk(
     if job is None:
         return False
     asked = KINDS[job.kind].queries(len(chunk), chunk.arguments)
-    part = billing.settle_shared_charges(connection, job.id, part)
+    part = billing.settle_shared_charges(connection, job, part)
     is_answered = list(map(results.is_answered, part.entries))
     taken = results.queries_taken(part.entries, asked)
     done, queries = sum(is_answered), sum(compress(taken, is_answered))
@@ -138,7 +138,8 @@ def finish_chunk(
         "tally": dict(tally),
     }
     if not job.withheld:
-        changes["reserved_queries"] = job.reserved_queries - sum(asked)
+        freed = queries if KINDS[job.kind].shares_charges(job.options) else sum(asked)
+        changes["reserved_queries"] = job.reserved_queries - freed
         changes["reserved_seconds"] = max(0.0, job.reserved_seconds - chunk.seconds)
         if done:
             usage.record_usage(connection, job, chunk.start, queries, billed, now())

@@ -37,6 +37,7 @@ class ResultPart:
     entries: list[dict[str, Any]]
     features: np.ndarray | None = None
     tally: dict[str, float] = field(default_factory=dict)  # its part of the job's
+    shared: dict[str, bytes] = field(default_factory=dict)  # the features of its shared charges
 
     @cached_property
     def text(self) -> str:

@@ -159,6 +159,13 @@ def read_range(
     return ids, [raw for part in parts for raw in part]
 
 
+def read_each(connection: Connection, upload_id: str) -> Iterator[RawInput]:
+    """The inputs in order, holding one block at a time."""
+    ranges = select(blocks.c.start, blocks.c.stop).filter_by(upload_id=upload_id)
+    for start, stop in connection.execute(ranges.order_by(blocks.c.start)).all():
+        yield from read_range(connection, upload_id, start, stop)[1]
+
+
 def read_ids(connection: Connection, upload_id: str, start: int, stop: int) -> list[str]:
     query = _BLOCKS.with_only_columns(blocks.c.start, blocks.c.ids)
     rows = connection.execute(query, {"upload_id": upload_id, "start": start, "stop": stop})

@@ -92,7 +92,7 @@ def test_a_restored_service_signs_with_a_new_key_and_keeps_the_public_ones(
                 """DROP TABLE noise_secret; UPDATE alembic_version SET version_num = '0006';
                 ALTER TABLE signing_keys DROP revoked_at; ALTER TABLE chunks DROP loading;
                 ALTER TABLE keys DROP made_by; ALTER TABLE keys DROP last_used_at;
-                ALTER TABLE chunks DROP costs;
+                ALTER TABLE chunks DROP costs; ALTER TABLE charges DROP features;
                 DROP INDEX child_jobs; DROP INDEX test_upload_jobs; ALTER TABLE jobs DROP progress;
                 ALTER TABLE jobs DROP parent_id; ALTER TABLE jobs DROP test_upload_id;
                 ALTER TABLE uploads DROP name; ALTER TABLE uploads DROP classes;

@@ -156,10 +156,13 @@ class Crown:
 
 
 @torch.no_grad()
-def margin_radii(graph: Graph, centres: Tensor, specs: Tensor) -> Tensor:
+def margin_radii(
+    graph: Graph, centres: Tensor, specs: Tensor, rounding: Rounding | None = None
+) -> Tensor:
     """For each input, a float64 radius within which all its `specs @ output` stay positive.
 
-    `specs` is inputs x forms x outputs. A form that is all zeros asks for nothing.
+    `specs` is inputs x forms x outputs. A form that is all zeros asks for nothing. `rounding` is
+    the graph's own, in float64, if the caller has proven its norms already.
     """
     graphs = {
         exact: lower(graph, centres.device, dtype).graph
@@ -167,7 +170,7 @@ def margin_radii(graph: Graph, centres: Tensor, specs: Tensor) -> Tensor:
     }
     centres, specs = centres.double(), specs.double()
     graph, sizes = graph.to(centres.device, torch.float64), lengths(specs)
-    rounding = Rounding.of(graph, graph.lipschitz_constants())
+    rounding = rounding or Rounding.of(graph, graph.lipschitz_constants())
     outputs, errors = rounding.at(centres)
     errors = errors.where(agree(graphs[True].forward(centres), outputs, errors), torch.inf)
     margins = (specs @ outputs[..., None])[..., 0] - sizes * errors[:, None]

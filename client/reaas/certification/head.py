@@ -57,8 +57,13 @@ class Head:
         return digest.hexdigest()
 
     @cached_property
+    def constants(self) -> list[float]:
+        """Proving the layers' norms takes far longer than certifying an input."""
+        return self.graph.lipschitz_constants()
+
+    @cached_property
     def rounding(self) -> Rounding:
-        return Rounding.of(self.graph, self.graph.lipschitz_constants())
+        return Rounding.of(self.graph, self.constants)
 
     def save(self, path: str | Path, encoder_digest: str | None = None) -> None:
         self.check_encoder(encoder_digest)

@@ -1,7 +1,7 @@
 """What the pipeline and the service ask of a method. Importing a method loads no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -13,7 +13,7 @@ from reaas.certification.options import CertifyOptions, MethodOptions
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import TEST, Purchases
 from reaas.certification.threats import THREATS, Threat
-from reaas.data import Dataset
+from reaas.data import Dataset, RawInput
 from reaas.data.dataset import size_of
 from reaas.errors import OptionError
 from reaas.schemas.classifiers import HEAD_FILE
@@ -62,7 +62,10 @@ class Price:
     queries: np.ndarray  # the most for each input
     encoder_seconds: float = 0  # for an image, or for a text of 250 words
     head_seconds: float = 0  # for any input
-    seconds_a_character: float = 0  # in place of both, where a text is read to its end
+    seconds_a_character: float = 0  # besides, where a text is read to its end
+    # With `shares_charges`: how many queries each input adds to those before it, and one's time.
+    count_new: Callable[[Iterable[RawInput]], Iterator[int]] = lambda inputs: iter(())
+    seconds_a_query: float = 0
     field: str = "classifier"  # of the request: what to blame if an input would take too long
 
 
@@ -78,6 +81,8 @@ class Method(ABC, Generic[Options]):
     has_trials = True
     preferred_encoders: ClassVar[Sequence[str]] = ()  # ready-made ones, the best first
     plain_queries: ClassVar[int] = 1  # for an input's `plain_features`, beyond its own bill
+    # Whether a hosted job pays once for what several of its inputs need, as for a word.
+    shares_charges: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ In tokeniser 2 a word is a run of letters and digits, and is its own only part.
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -21,6 +21,8 @@ HEAD_TOKENISER = 3  # for new heads
 HEAD_TOKENISERS = (2, 3)
 # The rest of a word is not read, which bounds what it costs. It still casts one vote.
 MOST_PARTS, MOST_CHARACTERS = 8, 400
+# The characters that `count_new_parts` reads, and those of the distinct words that it splits.
+_MOST_READ, _MOST_SPLIT = 2**25, 2**21
 _CIRCLED_LETTERS = {
     code: unicodedata.normalize("NFKC", chr(code)) for code in range(0x24B6, 0x24EA)
 }
@@ -47,6 +49,26 @@ def find_voters(text: str, tokeniser: int) -> Iterator[Voter]:
         return (Voter(word, [fold(word[0])]) for word in find_words(text, tokeniser))
     words = _patterns().word.finditer(text)
     return (Voter(word, parts) for word in words if (parts := _parts(word[0])))
+
+
+def count_new_parts(texts: Iterable[object], tokeniser: int) -> Iterator[int]:
+    """For each text, its parts that no earlier one has. It ends early, after some seconds' work."""
+    words, parts, read, split = set[str](), set[str](), 0, 0
+    for raw in texts:
+        text = raw if isinstance(raw, str) else ""
+        if (read := read + len(text)) > _MOST_READ:
+            return
+        if tokeniser == 2:
+            new = {word[0] for word in find_words(text, tokeniser)} - words
+        else:
+            new = set(_patterns().word.findall(text)) - words
+        if (split := split + sum(map(len, new))) > _MOST_SPLIT:
+            return
+        before = len(parts)
+        words |= new
+        for word in new:
+            parts.update([fold(word)] if tokeniser == 2 else _parts(word))
+        yield len(parts) - before
 
 
 def _parts(word: str) -> list[str]:

@@ -110,8 +110,7 @@ class FeatureHead(Head):
 
     @cached_property
     def _deterministic_certifier(self) -> MarginCertifier | CrownCertifier:
-        """Proving the layers' norms takes far longer than certifying an input."""
-        return (MarginCertifier if self.certifier == "margin" else CrownCertifier)(self.graph)
+        return (MarginCertifier if self.certifier == "margin" else CrownCertifier)(self)
 
     def _smoothed(self, seed: int | None) -> Smoothed:
         sigma, random = self.settings["sigma"], np.random.default_rng(seed)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from reaas import bounds
-from reaas.bounds import Graph, Linear
+from reaas.bounds import Linear
 from reaas.bounds.norms import lengths
-from reaas.bounds.rounding import Rounding
+from reaas.certification.head import Head
 
 _SHRINK = 1 - 1e-9
 # An L2 error in the logits changes the gap between two of them by at most this many times itself.
@@ -19,14 +19,13 @@ class MarginCertifier:
     It is exact for a linear head. The constant is proven from the weights, orthogonal or not.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        last = graph.nodes[-1].layer
+    def __init__(self, head: Head) -> None:
+        last = head.graph.nodes[-1].layer
         assert isinstance(last, Linear)
-        constants = graph.lipschitz_constants()
-        self._rounding = Rounding.of(graph, constants)
+        self._rounding = head.rounding
         # The shortcut through a matrix product cancels, and can put close rows too close.
         distances = torch.stack([lengths(last.weight - row) for row in last.weight])
-        self._slopes = constants[-2] * distances + _TWO_LOGITS * self._rounding.growth
+        self._slopes = head.constants[-2] * distances + _TWO_LOGITS * self._rounding.growth
 
     def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits, errors = self._rounding.at(features)
@@ -39,11 +38,11 @@ class MarginCertifier:
 class CrownCertifier:
     """The largest L2 ball over which CROWN keeps the winner ahead of every other class."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, head: Head) -> None:
+        self._graph, self._rounding = head.graph, head.rounding
 
     def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits = self._graph.forward(features)
         winners, classes = logits.argmax(dim=1), torch.eye(logits.shape[1], dtype=torch.float64)
         leads = classes[winners][:, None] - classes
-        return winners, bounds.margin_radii(self._graph, features, leads)
+        return winners, bounds.margin_radii(self._graph, features, leads, self._rounding)

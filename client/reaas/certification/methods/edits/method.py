@@ -27,7 +27,7 @@ from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
 from reaas.errors import DataError, LimitError, OptionError
 from reaas.sdk.results import Results
-from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS
+from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS, count_new_parts
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -37,13 +37,14 @@ if TYPE_CHECKING:
 MAX_HOSTED_WORDS = 1_000_000
 # The service's estimate is for a text of about this many words; one word alone costs as much as 3.
 _TIMED_WORDS, _WORD_ALONE = 250, 3
-_LETTERS_A_NEW_WORD = 2  # which allows for that
+_LETTERS_A_WORD = 5
+_SECONDS_A_LETTER, _SECONDS_A_TEXT = 1e-6, 2e-4  # to find the words, and count their votes
 _SECONDS_A_SCORE = 1e-7  # of one word for one class
 _SECONDS_A_SPELT_LETTER = 2e-6
 
 
 class ByEdits(Method[Options]):
-    declared, plain_queries = Options, 0
+    declared, plain_queries, shares_charges = Options, 0, True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -180,9 +181,15 @@ class ByEdits(Method[Options]):
     def price(self, head: "HeadFacts", sizes: np.ndarray) -> Price:
         """Each character may be a part of a word."""
         voting = head.seconds + len(head.classes) * _SECONDS_A_SCORE
-        a_character = (self._word_seconds(1) + voting) / _LETTERS_A_NEW_WORD
+        a_character = _SECONDS_A_LETTER + voting / _LETTERS_A_WORD
         a_character += 0 if self._guard is None else _SECONDS_A_SPELT_LETTER
-        return Price(np.maximum(sizes, 1), seconds_a_character=a_character)
+        return Price(
+            np.maximum(sizes, 1),
+            head_seconds=_SECONDS_A_TEXT,
+            seconds_a_character=a_character,
+            count_new=partial(count_new_parts, tokeniser=self._tokeniser),
+            seconds_a_query=self._word_seconds(_WORD_ALONE),
+        )
 
     def _new_words(self, *sets: Dataset | None) -> list[str]:
         corpora = [self._corpus(texts) for texts in sets if texts]

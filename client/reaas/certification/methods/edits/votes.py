@@ -42,10 +42,10 @@ class VotingHead(Head):
         text = self.tensors["words"].numpy().tobytes() if "words" in self.tensors else b""
         return {word: number for number, word in enumerate(text.decode().split())}
 
-    @cached_property
+    @property
     def slope(self) -> float:
         """The most that its logits move for a unit of L2 in a word's features."""
-        return self.graph.lipschitz_constants()[-1] + self.rounding.growth
+        return self.constants[-1] + self.rounding.growth
 
     def checked(self) -> Self:
         """For one that comes from a file."""
