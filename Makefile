@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PIP_INSTALL ?= $(BIN)/pip install
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo check test lint
+.PHONY: install certify demo check test lint
 
 install: $(INSTALLED)
 
@@ -15,8 +15,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PIP_INSTALL) --quiet --no-deps auto_LiRPA==0.3
 	touch $@
 
-demo: install
-	$(BIN)/reaas-server demo $(if $(TRAIN),--train "$(TRAIN)") $(if $(TEST),--test "$(TEST)")
+certify demo: install
+	@$(BIN)/reaas-server $@ $(value ARGS)
 
 check: lint
 	$(PYTEST) -n 2 -m "not outside and not slow" $(ARGS)

@@ -108,7 +108,7 @@ def download(source: str) -> Path:
         cause = " ".join(str(error.__cause__ or error).split())[:200]
         raise EncoderError(
             f"{name} could not be downloaded from the hub ({cause}). Try again, or download it "
-            "elsewhere and give its folder"
+            "elsewhere and copy the hub's cache, HF_HOME. `encoders add` also takes its folder"
         ) from error
 
 

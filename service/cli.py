@@ -11,7 +11,7 @@ from reaas.progress import printable
 from service.commands import (
     accounts,
     audit,
-    demo,
+    certify,
     encoders,
     operations,
     serve,
@@ -33,7 +33,8 @@ for command in (
     operations.backup,
     operations.restore,
     operations.health,
-    demo.demo,
+    certify.certify,
+    certify.demo,
     training.pretrain,
     training.adapt,
     accounts.usage,

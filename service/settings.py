@@ -79,6 +79,12 @@ def load_settings() -> Settings:
     return settings
 
 
+def embedded_settings(home: Path) -> Settings:
+    """With all data in this folder, whatever servers the environment names."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Settings(home=home, database_url="", broker_url="", blob_url="")
+
+
 def open_database(settings: Settings | None = None) -> Database:
     """The database of these settings, or of the environment's, set up if it is new."""
     database = (settings or load_settings()).connect()

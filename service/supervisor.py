@@ -105,10 +105,9 @@ class RunningService:
 def embedded_service(home: Path, account: str = "demo") -> Iterator[RunningService]:
     """Run `reaas-server up` on a free port, with its data and its log in `home`."""
     from db.customers import accounts
-    from service.settings import Settings, open_database
+    from service.settings import embedded_settings, open_database
 
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    settings = Settings(home=home, database_url="", broker_url="", blob_url="")
+    settings = embedded_settings(home)
     database = open_database(settings)
     with database.writing() as connection:
         _, key = accounts.create_key(connection, account)

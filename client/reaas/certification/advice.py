@@ -1,13 +1,16 @@
 """Which encoder would do better, and what to say after a weak run."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reaas.certification.method import Method
+from reaas.certification.methods import bounds
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Provider
+from reaas.certification.threats import THREATS
 from reaas.data import Dataset
 
 if TYPE_CHECKING:
@@ -21,10 +24,20 @@ _LEAST_INPUTS = 20
 _LEAST_GAIN = 0.25  # the share of a constant answer's errors that a useful head avoids
 
 
+def first_choice(methods: Sequence[type[Method]], modality: str) -> str | None:
+    """The ready-made encoder that suits these methods best. None has bounds."""
+    for method in methods:
+        takes_them = any(modality in THREATS[name].modalities for name in method.declared.threats)
+        if takes_them and method.declared is not bounds.Options:
+            names = [*method.preferred_encoders, _READY_MADE[modality]]
+            return next(name for name in names if name.startswith(_READY_MADE_PREFIX[modality]))
+    return None
+
+
 def encoder_to_pull(client: Provider, method: Method) -> list[str]:
     """One line, if a new head must do without its method's first choice of encoder."""
-    prefix = _READY_MADE_PREFIX[method.encoder.modality]
-    first = next((name for name in method.preferred_encoders if name.startswith(prefix)), None)
+    is_choosy = bool(method.preferred_encoders)
+    first = first_choice([type(method)], method.encoder.modality) if is_choosy else None
     if first is None or method.saved or first in {encoder.name for encoder in client.encoders()}:
         return []
     return [

@@ -81,7 +81,7 @@ def open_request(
     """`methods` are by default those that `reaas certify` offers."""
     methods = methods or offered_methods()
     options = without_idle_flags(methods, options)
-    trained, tested = _open_data(train, test, options, client.progress)
+    trained, tested = open_data(train, test, options, client.progress)
     saved = None
     if trained is None:
         saved, method = _saved_method(client, methods, options, tested.modality)
@@ -129,7 +129,7 @@ def _estimate(
     )
 
 
-def _open_data(
+def open_data(
     train: Source, test: Source, options: CertifyOptions, progress: Progress
 ) -> tuple[Dataset | None, Dataset]:
     if options.data is not None:
@@ -150,10 +150,10 @@ def _open_data(
     return open_dataset(train, split="train", progress=progress), tested
 
 
-def new_methods(
-    client: Provider, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
-) -> tuple[list[Method], list[str]]:
-    """The candidates, and what to say of the choice."""
+def what_is_asked(
+    methods: Sequence[type[Method]], options: CertifyOptions
+) -> tuple[list[type[Method]], CertifyOptions]:
+    """The methods that come into question, and the options with the threat and radius implied."""
     for declared in (method.declared for method in methods):
         if options.method_flags.keys() & declared.naming_the_threat:
             options = replace(options, threat=options.threat or declared.threats[0])
@@ -161,6 +161,14 @@ def new_methods(
     threat = THREATS[options.threat or methods[0].declared.threats[0]]
     if options.radius is None and (options.threat or not threat.is_usual):
         options = replace(options, radius=threat.default_radius, is_default_radius=True)
+    return methods, options
+
+
+def new_methods(
+    client: Provider, methods: Sequence[type[Method]], options: CertifyOptions, train: Dataset
+) -> tuple[list[Method], list[str]]:
+    """The candidates, and what to say of the choice."""
+    methods, options = what_is_asked(methods, options)
     if not options.any_encoder:
         encoders = [client.encoder(options.encoder, train.modality)]
     else:
