@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from reaas.certification.methods.bounds.head import load_head as load_head
     from reaas.certification.methods.bounds.training import train_head as train_head

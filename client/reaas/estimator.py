@@ -84,7 +84,8 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):
         training_classes(data, data)
         candidates, remarks = new_methods(self._client, offered_methods(), options, data)
         for method in candidates:
-            remarks += method.estimate(data, data.first(1)).warnings
+            estimate = method.estimate(data, data.first(1))
+            remarks += [*estimate.warnings, *estimate.forecasts]
         for remark in remarks:
             self._client.progress.say(remark)
         with self._service() as service:

@@ -38,7 +38,9 @@ _OWN = select(classifiers).where(
 )
 _NEWEST_FIRST = _OWN.order_by(classifiers.c.created_at.desc(), classifiers.c.id.desc())
 _CALLED = or_(
-    classifiers.c.name == bindparam("called"), classifiers.c.digest == bindparam("called")
+    classifiers.c.name == bindparam("called"),
+    classifiers.c.digest == bindparam("called"),
+    classifiers.c.name + "@" + classifiers.c.digest == bindparam("called"),
 )
 _FIND = _NEWEST_FIRST.where(_CALLED).limit(1)
 _HOLD = _OWN.with_only_columns(classifiers.c.id).filter_by(id=bindparam("id"))

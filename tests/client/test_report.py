@@ -93,7 +93,8 @@ def test_the_verdict_the_matrix_and_the_examples_agree_with_the_results(show, ma
     ):
         assert sentence in verdict
     hopeless = {it["label"] for it in rows} - set(proven)
-    assert set(page.locator("#every-class tr.warn th > bdi").all_inner_texts()) == hopeless
+    assert f"{len(hopeless)} of the 30 classes are level at the bottom" in verdict
+    assert page.locator("tr.warn").count() == 0 < len(hopeless) - 3
 
     pairs = Counter((it["label"], it["prediction"]) for it in rows)
     names = page.locator(".matrix tbody th").all_text_contents()

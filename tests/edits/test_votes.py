@@ -10,7 +10,7 @@ from scipy.special import expit
 from reaas.bounds import Graph, Linear, ReLU
 from reaas.certification.head import FEATURE_VARIATION
 from reaas.certification.methods.edits.bank import TOO_LONG, UNANSWERED
-from reaas.certification.methods.edits.corpus import Corpus, cautions
+from reaas.certification.methods.edits.corpus import Corpus, cautions, forecasts
 from reaas.certification.methods.edits.votes import Votes, VotingHead
 
 
@@ -117,5 +117,6 @@ def test_scores_stay_between_0_and_1_for_any_features():
     ],
 )
 def test_texts_that_suit_votes_badly_get_a_warning(text, warning):
-    notes = cautions(Corpus.of([text] * 3, 2), 2)
+    corpus = Corpus.of([text] * 3, 2)
+    notes = cautions(corpus) + forecasts(corpus, 2)
     assert [warning in note for note in notes] == ([True] if warning else [])

@@ -10,17 +10,8 @@ from reaas.certification.digests import classifier_digest
 from reaas.certification.requirements import Requirement, parse_requirements
 from reaas.errors import OptionError
 from tests.answers.conftest import spent
-from tests.client.digits import digits
 from tests.client.files import write_npz
-
-TRAIN, TEST = digits(slice(100)), digits(slice(100, 130))
-QUICK = {"head": "linear", "tradeoff": 0.05}
-
-
-@pytest.fixture(scope="module")
-def first(client, tmp_path_factory):
-    out = tmp_path_factory.mktemp("first")
-    return out, reaas.certify(TRAIN, TEST, out, client=client, publish="first", **QUICK)
+from tests.evidence.conftest import TEST, TRAIN
 
 
 def test_a_requirement_is_read_in_each_spelling():

@@ -20,7 +20,7 @@ class ClassRow:
     accuracy: Share
     certified: dict[float, Share]  # by radius
     acr: float
-    mistaken_for: str | None  # its commonest wrong answer
+    mistaken_for: tuple[str, int] | None  # its commonest wrong answer, and how often
     precision: Share  # of the inputs that got this answer, those that are of this class
 
 
@@ -35,7 +35,8 @@ def class_rows(outcome: Outcome, radii: Sequence[float]) -> list[ClassRow]:
         outcome.counted_radii,
     )
     # Of a class's mistakes, the commonest comes last and so stays.
-    mistaken_for = dict(pair for pair, _ in reversed(_mistakes(outcome).most_common()))
+    mistakes = reversed(_mistakes(outcome).most_common())
+    mistaken_for = {label: (answer, count) for (label, answer), count in mistakes}
     answered = Counter(_answers(outcome))
     return [
         ClassRow(
@@ -82,10 +83,10 @@ def weakest_first(rows: Sequence[ClassRow], radius: float) -> list[ClassRow]:
 
 
 def marked_weak(ranked: Sequence[ClassRow], radius: float, overall: Share) -> list[ClassRow]:
-    """Of those below the whole: the lowest third, or the lowest three, and any that tie."""
-    lowest = ranked[: min(_MARKED_WEAK, (len(ranked) + 1) // 3)]
-    most = max((row.certified[radius].value for row in lowest), default=-1)
-    return [row for row in ranked if overall.value > row.certified[radius].value <= most]
+    """Of those below the whole: the lowest third, or the lowest three. A tie is never split."""
+    most = min(_MARKED_WEAK, (len(ranked) + 1) // 3)
+    bar = min([overall.value, *(row.certified[radius].value for row in ranked[most:])])
+    return [row for row in ranked[:most] if row.certified[radius].value < bar]
 
 
 def confusion(outcome: Outcome) -> dict[str, Any]:

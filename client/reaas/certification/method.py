@@ -35,6 +35,7 @@ class Estimate:
     expected: int | None = None  # in all, where that is well below the greatest
     rows: Sequence[tuple[str, str]] = ()  # its own, in the table that --dry-run prints
     warnings: Sequence[str] = ()  # about this data, said before anything is spent
+    forecasts: Sequence[str] = ()  # said then too, but left out of the report, which knows better
 
     @property
     def queries(self) -> int:

@@ -11,6 +11,8 @@ import numpy as np
 
 from reaas.certification.threats import Threat
 from reaas.data import Dataset
+from reaas.data.dataset import Modality, one_by_one
+from reaas.errors import InputError
 from reaas.report.intervals import Share
 from reaas.report.radius_text import radius_name
 from reaas.sdk.results import Results, write_csv
@@ -125,7 +127,7 @@ class Outcome:
 
     def _calibration_error(self) -> float | None:
         """The mean gap between confidence and being right, over ten ranges of confidence."""
-        rows = [row for row in self.rows() if "confidence" in row and row["label"] is not None]
+        rows = [row for row in self.rows() if row.get("confidence") and row["label"] is not None]
         if not rows:
             return None
         confidences = np.array([row["confidence"] for row in rows])
@@ -159,3 +161,8 @@ class Outcome:
 
 def save_summary(out: Path, summary: dict[str, Any]) -> None:
     (out / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
+
+
+def without_inputs(ids: list[str], labels: list[str] | None, modality: Modality) -> Dataset:
+    """The test set of an outcome that is read back from a folder."""
+    return Dataset(ids, labels, modality, one_by_one(lambda _: InputError("it is not at hand")))

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reaas import __version__
 from reaas.certification.advice import better_encoder, chance_notes
 from reaas.certification.answering import LeftOut, answer, with_plain_head
 from reaas.certification.choosing import Trial, choosing_cost, run_trials
@@ -169,6 +170,8 @@ def carry_out(
         "head": head.kind,
         "head_settings": head.settings,
         "certifier": head.certifier,
+        "client_version": __version__,
+        "warnings": request.notes + findings,
         **outcome.summary,
     }
     service.journal.record(_WRITING, "begun")
@@ -179,7 +182,7 @@ def carry_out(
     suspects = _save_suspects(out, request, trained)
     if suspects and suspects.count:
         say(f"Training labels in doubt: {suspects.count:,}; see {out / SUSPECTS_FILE}")
-    report = run_report(provider, method, outcome, summary, request, findings, suspects)
+    report = run_report(provider, method, outcome, summary, request, suspects)
     report.save(out)
     return method, outcome, report
 

@@ -110,6 +110,7 @@ def open_request(
     has_plain_head = saved is None or saved.plain is not None
     estimates = [_estimate(method, trained, tested, has_plain_head) for method in candidates]
     notes += dict.fromkeys(warning for estimate in estimates for warning in estimate.warnings)
+    remarks += dict.fromkeys(line for estimate in estimates for line in estimate.forecasts)
     return CertifyRequest(
         options, trained, saved, tested, candidates, estimates, notes, remarks, given
     )

@@ -31,7 +31,7 @@ app.command()(account.encoders)
 app.command()(account.synonyms)
 app.command()(account.usage)
 
-_CERTIFY_EXTRA = ("jinja2", "safetensors", "scipy", "torch")
+_CERTIFY_EXTRA = ("safetensors", "torch")
 
 
 def main() -> None:

@@ -12,19 +12,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from reaas.certification.options import parse_radius
-from reaas.cli.common import AsJson, Overwrite, connect
+from reaas.certification.options import CertifyOptions, parse_radius
+from reaas.certification.requirements import (
+    RequirementMissed,
+    check_requirements,
+    missed_requirements,
+    parse_requirements,
+)
+from reaas.cli.common import AsJson, Overwrite, connect, fail_gate
+from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import read_data, reads_tables
-from reaas.cli.tables import print_listing, print_table
+from reaas.cli.tables import figure_rows, print_listing, print_table
 from reaas.errors import ReaasError, refuse_to_replace
 from reaas.progress import printable
 from reaas.report.radius_text import ceiled, floored
 
 if TYPE_CHECKING:
-    from reaas.sdk.predictions import Prediction
+    from reaas.data import Dataset
+    from reaas.sdk.client import Client
+    from reaas.sdk.predictions import Prediction, Predictions
 
 _ROWS_BESIDE_A_FILE, _FAULTS_SHOWN = 100, 20
 _LINE_WIDTH = 88
+_NOT_SHOWN = (
+    "The client chose these inputs and stated their labels. No signature shows that the labels are "
+    "true, or that the inputs are a fair sample which the classifier was not trained on."
+)
 app = Typer(help="Host heads on the service, for `reaas predict`.", no_args_is_help=True)
 
 
@@ -64,6 +77,7 @@ def delete(name: Annotated[str, Argument(help="A name, or one version's digest."
 
 
 @reads_tables("data")
+@with_flags({"": CertifyOptions}, only=["require"])
 def predict(
     data: Annotated[str, Argument(help="An image, a folder or zip of them, an .npz, a CSV.")],
     classifier: Annotated[str, Option(metavar="NAME", help="A name, or one version's digest.")],
@@ -71,19 +85,25 @@ def predict(
         str | None, Option(metavar="R", help="The radius that you need; noise stops drawing there.")
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="For results.csv and its certificates.")
+        Path | None,
+        Option(metavar="DIR", help="For the certificates. Labels are sent too, and give a report."),
     ] = None,
     max_draws: Annotated[int | None, Option(metavar="N", help="For noise: per image.")] = None,
     method: Annotated[str | None, Option(help="Of F2IPerturb; see `reaas encoders`.")] = None,
     overwrite: Overwrite = False,
+    **flags: Any,
 ) -> None:
     """Get a label, a radius and a signed certificate for every input, from a hosted classifier."""
+    from reaas.certification.evidence import rows_of, signed_report
+    from reaas.certification.outcome import SUMMARY_FILE
+    from reaas.certification.report import REPORT_FILE
     from reaas.data import open_dataset
     from reaas.sdk.checking import check_folder
     from reaas.sdk.predictions import CERTIFICATES_FILE, RESULTS_FILE
     from reaas.sdk.signatures import PublicKeys
 
     needed = None if radius is None else parse_radius("radius", radius)
+    requirements = parse_requirements(flags["require"])
     if out and (out / RESULTS_FILE).exists() and not (out / CERTIFICATES_FILE).exists():
         raise ReaasError(f"{out} holds the {RESULTS_FILE} of another command; choose another --out")
     resume = out and out / "predict"
@@ -91,15 +111,54 @@ def predict(
         refuse_to_replace(out, overwrite, resume)
     client = connect()
     dataset = open_dataset(data, progress=client.progress)
+    labels = _labels_to_state(client, classifier, dataset) if out or requirements else None
+    check_requirements(requirements, labels)
+    asked = {"radius": needed, "max_draws": max_draws, "method": method, "stated_labels": labels}
     with warnings.catch_warnings(action="ignore"):  # the failures are named below
-        found = client.predict(
-            classifier, dataset, radius=needed, max_draws=max_draws, method=method, resume=resume
-        )
+        found = client.predict(classifier, dataset, resume=resume, **asked)
     if out:
         found.save_folder(out, keys := client.signing_keys())
+        for name in (SUMMARY_FILE, REPORT_FILE):  # of the run that is being replaced
+            (out / name).unlink(missing_ok=True)
         for fault in check_folder(out, PublicKeys(keys)).faults[:1]:
             client.progress.say(f"Warning: `reaas check` will refuse this folder, for {fault}")
-    shown = [found[i] for i in range(len(found))[: _ROWS_BESIDE_A_FILE if out else None]]
+    _print_answers(found, radius, needed, _ROWS_BESIDE_A_FILE if out else None)
+    for line in found.failures():
+        client.progress.say(f"Not answered: {line}")
+    client.progress.say(f"{found.queries:,} queries" + (f"; saved in {out}" if out else ""))
+    if labels is not None:
+        report = signed_report(rows_of(found, labels), requirements)
+        rows = figure_rows(report.summary)
+        if out:
+            report.save(out)
+            rows.append(("Report", str((out / REPORT_FILE).resolve())))
+        print()
+        print_table(rows)
+        if missed_requirements(report.summary):
+            fail_gate(str(RequirementMissed(report.summary)))
+
+
+def _labels_to_state(client: "Client", classifier: str, data: "Dataset") -> list[str] | None:
+    """Folders and columns that name none of the classifier's classes are not its labels."""
+    from reaas.data.labels import without_hidden_labels
+
+    if data.labels is None:
+        if data.label_error:
+            client.progress.say(f"No labels, and so no report: {data.label_error}")
+        return None
+    classes = client.classifier(classifier).classes
+    labels = without_hidden_labels(data, classes)[0].labels
+    if labels is None or set(classes).isdisjoint(labels):
+        client.progress.say(f"No label is a class of {classifier}, so none is stated or reported.")
+        return None
+    client.progress.say("The labels are sent too, to be signed with the answers.")
+    return labels
+
+
+def _print_answers(
+    found: "Predictions", radius: str | None, needed: float | None, most: int | None
+) -> None:
+    shown = [found[i] for i in range(len(found))[:most]]
     names = [
         "id",
         "label",
@@ -111,9 +170,6 @@ def predict(
     print_listing(names, (_row(answer, needed) for answer in shown))
     if len(shown) < len(found):
         print(f"and {len(found) - len(shown):,} more")
-    for line in found.failures():
-        client.progress.say(f"Not answered: {line}")
-    client.progress.say(f"{found.queries:,} queries" + (f"; saved in {out}" if out else ""))
 
 
 @reads_tables("inputs")
@@ -124,23 +180,35 @@ def check(
     ],
     keys: Annotated[Path, Option(metavar="FILE", help="The provider's /.well-known/jwks.json.")],
     inputs: Annotated[
-        str | None, Option(metavar="DATA", help="Also check that these are the inputs signed.")
+        str | None,
+        Option(metavar="DATA", help="Also check that these inputs and labels are signed."),
     ] = None,
+    page: Annotated[
+        Path | None,
+        Option("--report", metavar="FILE.html", help="Write a report, and ignore the folder's."),
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Check, offline, that every row is what the provider signed."""
+    """Check, offline, that every row is what the provider signed, and work the figures out."""
+    from reaas.certification.evidence import checked_report
     from reaas.sdk.checking import check_file, check_folder, read_keys
 
+    if page:
+        refuse_to_replace(page, overwrite)
     trusted = read_keys(keys, folder)
     checked = check_file if folder.is_file() else check_folder
     found = checked(folder, trusted, None if inputs is None else read_data(inputs))
-    if found.faults:
-        for fault in found.faults[:_FAULTS_SHOWN]:
+    claims, report, faults = list(found.claims.values()), None, found.faults
+    if not faults:
+        report, faults = checked_report(folder, claims, with_page=page is None)
+    if faults:
+        for fault in faults[:_FAULTS_SHOWN]:
             print(printable(fault), file=sys.stderr)
-        count = len(found.faults)
+        count = len(faults)
         raise ReaasError(f"{folder} does not pass: {count:,} fault{'s' if count > 1 else ''}")
-    claims = list(found.claims.values())
     signed = datetime.fromtimestamp(max(row["iat"] for row in claims), UTC)
     chance = max(row["failure_probability"] for row in claims)
+    name = claims[0].get("classifier")
     whole = "none missing" if found.is_a_run else "all of one job; other jobs may be left out"
     rows = [("Rows", f"{len(claims):,}, all signed, in their order, and {whole}")]
     if found.is_alone:
@@ -149,11 +217,12 @@ def check(
             ("Label", claims[0]["label"] or "none: the classifier declined"),
             ("Radius", floored(claims[0]["radius"], 4)),
         ]
+        rows += [("Stated label", claims[0]["stated_label"])] if report else []
     print_table(
         [
             *rows,
             ("Inputs", "not checked: add --inputs" if inputs is None else "all are as signed"),
-            ("Classifier", claims[0]["classifier_digest"]),
+            ("Classifier", claims[0]["classifier_digest"] + (f" ({name})" if name else "")),
             ("Encoder", f"{claims[0]['encoder_digest']} ({claims[0]['encoder']})"),
             *_setting_rows(claims),
             ("Signed", f"{signed:%Y-%m-%d %H:%M} UTC"),
@@ -161,6 +230,15 @@ def check(
         ]
     )
     print(f"\n{fill(_promise(claims), _LINE_WIDTH)}")
+    if report and not found.is_alone:
+        print("\nWorked out again from the certificates:")
+        test_data = ("Test data", report.summary["data"]["test_digest"])
+        print_table([*figure_rows(report.summary), test_data])
+        print(f"\n{fill(_NOT_SHOWN, _LINE_WIDTH)}")
+    if page:
+        if report is None:
+            raise ReaasError("no label is signed, so there is no report to write")
+        report.save_page(page)
 
 
 def _setting_rows(claims: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
@@ -175,11 +253,9 @@ def _setting_rows(claims: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
 
 
 def _promise(claims: list[dict[str, Any]]) -> str:
-    from reaas.certification.threats import THREATS
+    from reaas.certification.evidence import threat_of
 
-    if (threat := THREATS.get(claims[0]["threat"])) is None:
-        raise ReaasError("this release cannot say what that threat means; upgrade the client")
-    unknown = ""
+    threat, unknown = threat_of(claims[0]), ""
     if "unknown" in claims[0]:
         unknown = " A changed input may also be declined as unknown, but never gets another label."
     return (

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import re
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,12 @@ def write_page(path: Path, template: str, **context: Any) -> None:
 
 
 def rendered(template: str, **context: Any) -> str:
+    page = _environment().get_template(template)
+    return page.render({"date": time_text(datetime.now(UTC))} | context)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         # Each method and each threat keeps its sentences beside its code.
         loader=ChoiceLoader(
@@ -40,11 +48,16 @@ def rendered(template: str, **context: Any) -> str:
         "floored": floored,
         "floored_places": floored_places,
         "ceiled": ceiled,
+        "css_text": _css_text,
         "thousands": "{:,}".format,
         "figure": lambda value: f"{float(f'{value:.3g}'):,g}",
     }
     environment.globals["macros_of"] = _macros_of
-    return environment.get_template(template).render(context, date=datetime.now(UTC).date())
+    return environment
+
+
+def time_text(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 @pass_context
@@ -54,6 +67,11 @@ def _macros_of(context: Context, *templates: str) -> dict[str, Any]:
     for name in templates:
         macros |= vars(context.environment.get_template(name).make_module(context.get_all()))
     return macros
+
+
+def _css_text(text: str) -> str:
+    """For a string in a style sheet, where HTML's escapes mean nothing."""
+    return re.sub(r"[^A-Za-z0-9 ._:-]", lambda sign: f"\\{ord(sign[0]):06x} ", text)
 
 
 def _percent(share: float) -> str:

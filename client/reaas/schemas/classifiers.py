@@ -54,7 +54,7 @@ class PredictionsRequest(JobRequest):
     route = "predictions"
     arguments_field = "stated_labels"
 
-    classifier: Name = Field(description="A name, or the digest of one version.")
+    classifier: Name = Field(description="A name, the digest of one version, or NAME@DIGEST.")
     encoder: Name | None = Field(None, description="If given, it must be the classifier's own.")
     radius: StrictFloat | None = Field(
         None,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reaas.data import Dataset, as_cell
+from reaas.data.dataset import label_text
 from reaas.data.inputs import input_sha256
 from reaas.errors import InputError, ReaasError
 from reaas.sdk.predictions import (
@@ -20,6 +21,7 @@ from reaas.sdk.predictions import (
     GUESS_COLUMNS,
     RESULTS_FILE,
     ROWS_PREFIX,
+    STATED_LABEL,
     rows_reference,
 )
 from reaas.sdk.signatures import PublicKeys
@@ -29,6 +31,7 @@ Claims = dict[str, Any]
 _OF_THE_RUN = ("classifier_digest", "encoder_digest", "reference")
 # So do these, where they are signed. Else each row could be the best of several requests.
 _SINCE_VERSION_1 = ("requested_radius", "precision")
+_HEADERS = (COLUMNS, [*COLUMNS, STATED_LABEL], COLUMNS[: -len(GUESS_COLUMNS)])
 _RUN = re.compile(rf"{ROWS_PREFIX}(?P<count>[0-9]+):[0-9a-f]{{64}}(:(?P<nonce>.+))?")
 
 
@@ -38,6 +41,7 @@ class Findings:
 
     claims: dict[int, Claims] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    repeats: list[str] = field(default_factory=list)  # those faults that are the data's own
     is_alone: bool = False  # one certificate, which says nothing of any other
 
     @property
@@ -111,9 +115,9 @@ def _checked_together(found: Findings, inputs: Dataset | None) -> Findings:
     # A row with a fault of its own would otherwise be reported again, as missing.
     is_whole = not found.faults
     if is_whole:
-        found.faults += [*_set_faults(found.claims), *_repeats(found.claims)]
-    if not found.faults:
-        found.faults += _run_faults(found.claims)
+        found.faults += [*_set_faults(found.claims)] or _run_faults(found.claims)
+        found.repeats = [*_repeats(found.claims)]
+        found.faults += found.repeats
     if inputs is not None:
         found.faults += _input_faults(found.claims, inputs, is_whole)
     return found
@@ -128,7 +132,7 @@ def _checked_row(row: dict[str, str] | None, line: Any, keys: PublicKeys) -> Cla
     signed_id = claims["input_id"]
     if (row["id"], line["id"]) != (as_cell(signed_id), signed_id):
         raise ReaasError(f"the certificate in its place is that of {signed_id!r}")
-    for name, cell in row.items():
+    for name, cell in ({STATED_LABEL: ""} | row).items():
         if name != "id" and not _agrees(cell, signed := claims.get(name)):
             raise ReaasError(f"its {name} is {cell!r}, and the certificate's is {signed!r}")
     return claims
@@ -149,6 +153,8 @@ def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
     firsts: dict[str, int] = {}
     for number, claims in signed.items():
         jobs[claims["job"]].append(number)
+        if (STATED_LABEL in claims) != (STATED_LABEL in signed[1]):
+            yield f"{_named(number, claims['input_id'])}: only one of it and row 1 states a label"
         for name in _OF_THE_RUN + (_SINCE_VERSION_1 if "version" in claims else ()):
             if claims.get(name) != signed[first := firsts.setdefault(name, number)].get(name):
                 yield f"{_named(number, claims['input_id'])}: its {name} is not that of row {first}"
@@ -207,12 +213,15 @@ def _input_faults(signed: dict[int, Claims], inputs: Dataset, is_whole: bool) ->
     for name, raw in zip(inputs.ids, inputs, strict=True):
         digests[name] = None if isinstance(raw, InputError) else input_sha256(raw)
     contents = set(digests.values())
+    labels = set(zip(digests.values(), inputs.labels or (), strict=False))
     for number, claims in signed.items():
-        name, digest = claims["input_id"], claims["input_sha256"]
+        name, digest, stated = claims["input_id"], claims["input_sha256"], claims.get(STATED_LABEL)
         if name in digests and digests[name] != digest:
             yield f"{_named(number, name)}: the input differs from the one that was signed"
         elif digest not in contents:
             yield f"{_named(number, name)}: the input that was signed is not among the inputs"
+        elif labels and stated and (digest, label_text(stated)) not in labels:
+            yield f"{_named(number, name)}: {stated!r} was stated, which is not its label"
     named = {claims["input_id"] for claims in signed.values()}
     renamed = {row["input_sha256"] for row in signed.values() if row["input_id"] not in digests}
     for name, digest in digests.items():
@@ -224,7 +233,7 @@ def _rows(path: Path) -> Iterator[dict[str, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = filter(any, csv.reader(file))
-            if (names := next(rows, [])) not in (COLUMNS, COLUMNS[: -len(GUESS_COLUMNS)]):
+            if (names := next(rows, [])) not in _HEADERS:
                 raise ValueError(f"its first line must be {','.join(COLUMNS)}")
             for number, cells in enumerate(rows, start=1):
                 if len(cells) != len(names):

@@ -386,7 +386,8 @@ class Client:
         found = self.classifier(name)
         if found.modality != dataset.modality:
             raise ReaasError(f"{found.name} takes {found.modality}s, not {dataset.modality}s")
-        fields["classifier"] = found.digest  # so that the jobs of split data use one version
+        # The jobs of split data use one version. A report also says its name, and it may have two.
+        fields["classifier"] = f"{found.name}@{found.digest}" if labels else found.digest
         return self._submit(session, kind, dataset, found.encoder_digest, labels, **fields)
 
 

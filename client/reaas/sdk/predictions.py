@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jwt
 import numpy as np
 
 from reaas.sdk.results import Results, write_csv
@@ -16,6 +18,7 @@ RESULTS_FILE, CERTIFICATES_FILE, KEYS_FILE = "results.csv", "certificates.jsonl"
 SIGNED_COLUMNS = ("label", "radius", "threat", "method", "failure_probability", "draws")
 GUESS_COLUMNS = ("guess", "confidence", "declined")  # signed too; older folders lack them
 COLUMNS = ["id", *SIGNED_COLUMNS, "error", *GUESS_COLUMNS]
+STATED_LABEL = "stated_label"  # one more column, where the client stated labels
 ROWS_PREFIX = "rows:"
 
 
@@ -63,11 +66,18 @@ class Predictions(Results):
     def certificates(self) -> list[str | None]:
         return [values.get("certificate") for values in self.values]
 
+    def claims(self) -> list[dict[str, Any] | None]:
+        """What each certificate says. No signature is checked: these came from the service."""
+        unchecked = partial(jwt.decode, options={"verify_signature": False})
+        return [unchecked(token) if token else None for token in self.certificates]
+
     def save_folder(self, folder: str | Path, keys: dict[str, Any]) -> None:
         """Write what `reaas check` reads. `keys` are those of `Client.signing_keys`."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        write_csv(folder / RESULTS_FILE, COLUMNS, map(self._row, range(len(self))))
+        stated = [claims and claims.get(STATED_LABEL) for claims in self.claims()]
+        rows = (self._row(place) | {STATED_LABEL: label} for place, label in enumerate(stated))
+        write_csv(folder / RESULTS_FILE, [*COLUMNS, STATED_LABEL] if any(stated) else COLUMNS, rows)
         with (folder / CERTIFICATES_FILE).open("w", encoding="utf-8") as file:
             for name, certificate in zip(self.ids, self.certificates, strict=True):
                 file.write(json.dumps({"id": name, "certificate": certificate}) + "\n")

@@ -34,8 +34,11 @@ class SynonymSwaps(WordThreat):
         )
 
     def figures(self, answers: Results, counted_radii: np.ndarray | None) -> dict[str, Any]:
-        flags = ("cut_short", "all_replaceable")
-        counts = {flag: int(np.nansum(answers.column(flag))) for flag in flags}
+        flags = {flag: answers.column(flag) for flag in ("cut_short", "all_replaceable")}
+        counts = {  # a certificate does not have both
+            flag: None if np.isnan(column).all() else int(np.nansum(column))
+            for flag, column in flags.items()
+        }
         return super().figures(answers, counted_radii) | counts
 
     def shown(

@@ -73,19 +73,22 @@ def is_short(corpus: Corpus, radius: int) -> bool:
     return bool(np.median(corpus.lengths) < _WORDS_PER_EDIT * radius)
 
 
-def cautions(corpus: Corpus, radius: int, is_guarded: bool = False) -> list[str]:
+def forecasts(corpus: Corpus, radius: int) -> list[str]:
+    if not is_short(corpus, radius):
+        return []
+    median, edits = np.median(corpus.lengths), "1 edit" if radius == 1 else f"{radius:,} edits"
+    return [
+        f"The test texts are short for {edits}: their median is {median:,.0f} words, and an "
+        f"answer needs a lead of about {2 * radius:,} full votes. Expect few certificates."
+    ]
+
+
+def cautions(corpus: Corpus) -> list[str]:
     notes = []
     if (share := _share_with(corpus, _UNSPACED.search)) >= _LEAST_SHARE:
         notes.append(
             f"{share:.0%} of the test texts are in a script without spaces, so a whole phrase "
             "counts as one word for this head. A newly trained one reads each character."
-        )
-    if is_short(corpus, radius) and not is_guarded:
-        median = np.median(corpus.lengths)
-        edits = "1 edit" if radius == 1 else f"{radius:,} edits"
-        notes.append(
-            f"The test texts are short for {edits}: their median is {median:,.0f} words, and an "
-            f"answer needs a lead of about {2 * radius:,} full votes. Expect few certificates."
         )
     if (share := _share_with(corpus, _NEGATION.fullmatch)) >= _LEAST_SHARE:
         notes.append(

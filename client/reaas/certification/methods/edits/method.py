@@ -12,7 +12,7 @@ from reaas import schemas
 from reaas.certification.method import Estimate, Fitted, Method, Price, Split
 from reaas.certification.methods.edits import FIRST_GUARDING_TOKENISER, MOST_THRESHOLD, Options
 from reaas.certification.methods.edits.bank import WORDS_FILE, WordBank
-from reaas.certification.methods.edits.corpus import Corpus, cautions
+from reaas.certification.methods.edits.corpus import Corpus, cautions, forecasts
 from reaas.certification.methods.edits.spelling import SPELLING_ROWS
 from reaas.certification.methods.edits.trade import (
     TRADEOFFS,
@@ -83,7 +83,8 @@ class ByEdits(Method[Options]):
             words - training + len(tested),
             self._word_seconds(_WORD_ALONE * words + whole_words),
             rows=rows,
-            warnings=cautions(self._corpus(test), self._radius, self._guard is not None),
+            warnings=cautions(self._corpus(test)),
+            forecasts=[] if self._guard else forecasts(self._corpus(test), self._radius),
         )
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:

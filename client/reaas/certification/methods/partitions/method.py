@@ -55,7 +55,7 @@ class ByPartitions(Method[Options]):
             warnings.append("Against poison, every text is sent to the service whole.")
         seconds = (training + len(test)) * self.seconds("features")
         rows = [("Partitions", f"{self._partitions:,}")]
-        return Estimate(training, len(test), seconds, rows=rows, warnings=warnings)
+        return Estimate(training, len(test), seconds, rows=rows, forecasts=warnings)
 
     def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
         from reaas.certification.methods.partitions.ensemble import train_ensemble
