@@ -1,9 +1,11 @@
 """A method's head with the plain head beside it: the steps that `certify` and a host share."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from reaas.certification.method import Method
 from reaas.certification.outcome import UNKNOWN, Outcome
@@ -11,6 +13,7 @@ from reaas.certification.plain import PlainHead, chances
 from reaas.certification.purchases import Purchases
 from reaas.certification.ridge import fit_ridge
 from reaas.data import Dataset
+from reaas.sdk.journal import Journal, array_digest, fingerprint
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -39,12 +42,25 @@ def with_plain_head(
         features, targets = features[positions], targets[positions]
     if len(set(targets)) < 2:
         return head, None
-    ridge = fit_ridge(features, targets, len(head.classes))
-    plain = PlainHead.fit(ridge, features, targets, method.unknown)
+    journal = purchases.service.journal
+    plain, scores = _kept_fit(journal, features, targets, len(head.classes), method.unknown)
     settings = head.settings | ({"unknown": method.unknown} if method.unknown else {})
-    return replace(head, plain=plain, settings=settings), LeftOut(
-        positions, targets, ridge.left_out
-    )
+    return replace(head, plain=plain, settings=settings), LeftOut(positions, targets, scores)
+
+
+def _kept_fit(
+    journal: Journal, features: np.ndarray, targets: np.ndarray, classes: int, unknown: float
+) -> tuple[PlainHead, np.ndarray]:
+    """Fitted once in a run, since it decides which test inputs are worth a proof."""
+    name = f"plain-{fingerprint(array_digest(features, targets), classes, unknown)}"
+    if path := journal.kept(name):
+        arrays = load_file(path)
+        scores = arrays.pop("left_out")
+        return PlainHead(**arrays), scores
+    ridge = fit_ridge(features, targets, classes)
+    plain = PlainHead.fit(ridge, features, targets, unknown)
+    journal.keep(name, partial(save_file, vars(plain) | {"left_out": ridge.left_out.copy()}))
+    return plain, ridge.left_out
 
 
 def answer(method: Method, purchases: Purchases, head: "Head", inputs: Dataset) -> Outcome:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from reaas.bounds.storage import build_graph, describe_graph
 from reaas.certification.head_format import FORMAT_VERSION, HEADER_KEY, PLAIN_PREFIX, header_text
 from reaas.certification.plain import PlainHead
 from reaas.errors import ReaasError
+from reaas.sdk.journal import Journal, fingerprint
 
 # How far an input's features may move with its batch, as a share of their length. Float32 rounding
 # moves them by less: `python -m benchmarks.text_edits variation`.
@@ -117,4 +118,14 @@ def read_head(path: str | Path, certifiers: Collection[str]) -> Head:
             raise ValueError(f"there is no certifier {head.certifier!r} among {known}")
     except (SafetensorError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise ReaasError(f"{path} is not a saved head: {error}") from error
+    return head
+
+
+def kept_head(journal: Journal, fit: Callable[[], Head], *made_from: object) -> Head:
+    """Fitted once in a run. Another head would vote otherwise, and ask for other purchases."""
+    name = f"head-{fingerprint(*made_from)}"
+    if path := journal.kept(name):
+        return parse_head(path.read_bytes())
+    head = fit()
+    journal.keep(name, head.save)
     return head

@@ -6,6 +6,9 @@ import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from reaas.errors import ReaasError
 
@@ -14,6 +17,13 @@ _VERSION = 2
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def array_digest(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 class Journal:
@@ -42,12 +52,20 @@ class Journal:
         self.entries[key] = value
         self.save()
 
-    def keep(self, name: str, write: Callable[[Path], None]) -> None:
+    def keep(self, name: str, write: Callable[[Path], object]) -> None:
         """Store a file that `kept` will find, but only once it is whole."""
         if self.folder is not None:
             self.save()
             write(self.folder / "draft")
             (self.folder / "draft").replace(self.folder / name)
+
+    def remembered(self, name: str, work: Callable[[], Any]) -> Any:
+        """What `work` gives, which JSON must hold. A run that resumes does not do it again."""
+        if path := self.kept(name):
+            return json.loads(path.read_bytes())
+        text = json.dumps(work())
+        self.keep(name, lambda draft: draft.write_text(text))
+        return json.loads(text)
 
     def kept(self, name: str) -> Path | None:
         return self.folder / name if self.folder and (self.folder / name).exists() else None

@@ -3,7 +3,6 @@
 Training again could give other feature radii, and so another job to pay for.
 """
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from reaas.certification.methods.bounds.head import Certificates, FeatureHead, l
 from reaas.certification.methods.bounds.training import Reach, train_head
 from reaas.certification.purchases import Purchases
 from reaas.errors import DataError
-from reaas.sdk.journal import fingerprint
+from reaas.sdk.journal import array_digest, fingerprint
 
 
 def answered(features: np.ndarray) -> np.ndarray:
@@ -37,7 +36,7 @@ def trained_head(
     service, run, encoder = purchases.service, method.run, method.encoder
     settings = (kind, run.certifier, method.options.tradeoff, run.seed)
     aim = [run.radius] if reach else []
-    key = f"head-{fingerprint(_digest(features), labels, settings, encoder.digest, *aim)}"
+    key = f"head-{fingerprint(array_digest(features), labels, settings, encoder.digest, *aim)}"
     if path := service.journal.kept(key):
         return load_head(path)
     head = train_head(
@@ -59,7 +58,9 @@ def certified_features(
 ) -> Certificates:
     """Certify every row. One that failed, like an abstention, has no prediction."""
     service, rows = purchases.service, answered(features)
-    key = f"radii-{fingerprint(_digest(features), head.digest, options.samples, options.alpha)}"
+    key = (
+        f"radii-{fingerprint(array_digest(features), head.digest, options.samples, options.alpha)}"
+    )
     if path := service.journal.kept(key):
         with np.load(path) as saved:
             predictions = [name or None for name in saved["predictions"].tolist()]
@@ -84,7 +85,3 @@ def certified_features(
 
     service.journal.keep(key, save)
     return Certificates(predictions, radii, chance)
-
-
-def _digest(features: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(features).data).hexdigest()

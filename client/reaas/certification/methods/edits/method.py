@@ -26,6 +26,7 @@ from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
 from reaas.errors import DataError, LimitError, OptionError
+from reaas.sdk.journal import array_digest
 from reaas.sdk.results import Results
 from reaas.words.voters import HEAD_TOKENISER, HEAD_TOKENISERS, count_new_parts
 
@@ -226,21 +227,24 @@ class ByEdits(Method[Options]):
         label: str = "Training the head",
         tradeoff: float | None = None,
     ) -> "VotingHead":
+        from reaas.certification.head import kept_head
         from reaas.certification.methods.edits.training import train_votes
+        from reaas.certification.methods.edits.votes import VotingHead
 
-        corpus = self._corpus(data)
-        head = train_votes(
-            corpus,
-            data.labels or [],
-            self._bank.features,
-            self._bank.rows(corpus.parts),
-            radius=self._radius,
-            tradeoff=tradeoff or self._tradeoff,
-            guard=self._guard,
-            seed=self.run.seed or 0,
-            progress=purchases.service.progress.stage(label),
+        corpus, features, service = self._corpus(data), self._bank.features, purchases.service
+        rows, seed = self._bank.rows(corpus.parts), self.run.seed or 0
+        aim: dict[str, Any] = {"radius": self._radius, "guard": self._guard, "seed": seed}
+        aim["tradeoff"] = tradeoff or self._tradeoff
+
+        def fit() -> "Head":
+            tick = service.progress.stage(label)
+            head = train_votes(corpus, data.labels or [], features, rows, **aim, progress=tick)
+            return replace(head, encoder_digest=self.encoder.digest)
+
+        arrays = array_digest(corpus.tokens, corpus.sizes, corpus.starts, rows, features)
+        return VotingHead.of(
+            kept_head(service.journal, fit, arrays, corpus.parts, data.labels, aim)
         )
-        return replace(head, encoder_digest=self.encoder.digest)
 
     def _outcome(self, head: "VotingHead", inputs: Dataset) -> Outcome:
         from reaas.certification.methods.edits.votes import Votes, explain

@@ -5,6 +5,8 @@ the scatter within a class, with extra weight on that among one image's views, a
 lightest on the features that tell classes apart.
 """
 
+import itertools
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from reaas.bounds import Graph, Linear
 from reaas.certification.ridge import class_weights
 from reaas.certification.threads import one_thread
 from reaas.errors import DataError
+from reaas.progress import Counter
 
 _STEADINESS, _RIDGE, _PENALTY = 3.0, 1.0, 0.01
 _LEAST_RELEVANCE = 0.05  # of the mean
@@ -23,7 +26,9 @@ _MARGIN = 0.25
 
 
 @one_thread()
-def steady_head(features: np.ndarray, targets: np.ndarray) -> tuple[Graph, float]:
+def steady_head(
+    features: np.ndarray, targets: np.ndarray, steps: Counter = lambda done: None
+) -> tuple[Graph, float]:
     """The head and its margin. `features` are images x views x dimension."""
     x, y = torch.from_numpy(features), torch.from_numpy(targets)
     mean, deviation = x.mean(dim=(0, 1)), x.std(dim=(0, 1))
@@ -31,7 +36,8 @@ def steady_head(features: np.ndarray, targets: np.ndarray) -> tuple[Graph, float
         raise DataError("every training input has the same features, so nothing can be learnt")
     deviation += 1e-3 * deviation.mean()
     x = (x - mean).div_(deviation)
-    weight, bias = _regression(x, y, torch.linalg.cholesky(_scatter(x, y).double()).float())
+    root = torch.linalg.cholesky(_scatter(x, y).double()).float()
+    weight, bias = _regression(x, y, root, steps)
     gaps = _gaps(x @ weight + bias, y)
     leads = -gaps.scatter(2, y[:, None, None].expand(-1, x.shape[1], 1), -torch.inf).amax(dim=2)
     margin = _MARGIN * float(leads.var(dim=1).mean().sqrt()) + 1e-9
@@ -52,7 +58,7 @@ def _scatter(x: Tensor, y: Tensor) -> Tensor:
     return scatter
 
 
-def _regression(x: Tensor, y: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+def _regression(x: Tensor, y: Tensor, root: Tensor, steps: Counter) -> tuple[Tensor, Tensor]:
     """With S = root root', it fits u = root' w: there the loss is well conditioned."""
     classes = int(y.max()) + 1
     weights = torch.from_numpy(class_weights(y.numpy(), classes)).float()[y]
@@ -65,7 +71,10 @@ def _regression(x: Tensor, y: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
     def weight() -> Tensor:
         return torch.linalg.solve_triangular(root.T, turned, upper=True)
 
+    done = itertools.count()
+
     def loss() -> Tensor:
+        steps(next(done))
         optimizer.zero_grad()
         worst = _gaps(x @ weight() + bias, y).flatten(1).logsumexp(dim=1)
         total = worst @ weights / weights.sum() + _PENALTY * turned.square().sum() / 2

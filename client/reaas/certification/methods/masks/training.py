@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from reaas.certification.head import Head, read_head
+from reaas.certification.head import Head, kept_head
 from reaas.certification.method import Fitted, Split
 from reaas.certification.methods.masks import DOUBLE, SINGLE
 from reaas.certification.methods.masks.fitting import steady_head
@@ -18,7 +18,6 @@ from reaas.certification.purchases import Purchases
 from reaas.certification.threats import Threat
 from reaas.data import Dataset
 from reaas.errors import DataError
-from reaas.sdk.journal import fingerprint
 from reaas.sdk.results import Results
 
 
@@ -56,16 +55,9 @@ class TrainingViews:
         return Outcome(threat, self._data.select(held_out), predictions, answers, 1.0)
 
     def trained(self, count: int) -> Fitted:
-        everyone, journal = range(len(self._data)), self._purchases.service.journal
+        everyone = range(len(self._data))
         self._buy("Training views", everyone, count)
-        # Another head would vote otherwise, and so ask for other rounds than those already paid.
-        bought = sum(float(rows.sum(dtype=np.float64)) for rows in self._rows.values())
-        key = f"head-{fingerprint(bought, self._data.labels, repr(self._grid))}"
-        if path := journal.kept(key):
-            return Fitted(read_head(path, [SINGLE, DOUBLE]), self._bought.errors)
-        head = self._head(everyone)
-        journal.keep(key, head.save)
-        return Fitted(head, self._bought.errors)
+        return Fitted(self._head(everyone), self._bought.errors)
 
     def _order(self, position: int) -> list[View]:
         """Single masks and pairs in turn. Pairs steady a head for single masks too."""
@@ -91,12 +83,19 @@ class TrainingViews:
 
     def _head(self, positions: Sequence[int]) -> Head:
         self._bought.require_an_answer()
-        grid, labels = self._grid, self._data.labels or []
         read = [position for position in positions if position in self._rows]
+        bought = sum(float(self._rows[position].sum(dtype=np.float64)) for position in read)
+        made_from = bought, self._data.labels, repr(self._grid)
+        return kept_head(self._purchases.service.journal, lambda: self._fit(read), *made_from)
+
+    def _fit(self, read: list[int]) -> Head:
+        grid, labels = self._grid, self._data.labels or []
         classes, targets = np.unique([labels[position] for position in read], return_inverse=True)
         if len(classes) < 2:
             raise DataError("fewer than two classes have a training input that could be read")
-        graph, margin = steady_head(np.stack([self._rows[position] for position in read]), targets)
+        rows = np.stack([self._rows[position] for position in read])
+        steps = self._purchases.service.progress.counter("Fitting the head")
+        graph, margin = steady_head(rows, targets, steps)
         return Head(
             "linear",
             DOUBLE if grid.has_pairs else SINGLE,

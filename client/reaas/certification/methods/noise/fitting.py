@@ -1,5 +1,6 @@
 """A linear head for noisy features, and how steadily it would vote on images that it never saw."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from reaas.bounds import Graph, Linear
 from reaas.certification.fitting import Task
 from reaas.certification.ridge import class_weights
 from reaas.certification.threads import one_thread
+from reaas.progress import Counter
 
 FOLDS = 4
 # Weights of the penalty on a logit's variance over an image's draws. More gives steadier votes.
@@ -42,7 +44,10 @@ class NoisyTask:
     """`targets` has the class number of every image."""
 
     @one_thread()
-    def __init__(self, draws: Draws, targets: np.ndarray) -> None:
+    def __init__(
+        self, draws: Draws, targets: np.ndarray, steps: Counter = lambda done: None
+    ) -> None:
+        self._steps, self._done = steps, itertools.count()
         self._draws, self._groups = draws, draws.groups()
         self._task = task = Task.of(draws.features, targets[draws.images])
         self._classes = int(targets.max()) + 1
@@ -96,6 +101,7 @@ class NoisyTask:
         )
 
         def loss() -> Tensor:
+            self._steps(next(self._done))
             optimizer.zero_grad()
             each = F.cross_entropy(torch.addmm(bias, x, weight), y, reduction="none")
             total = each @ weights / weights.sum() + steadiness * weight.square().sum() / 2

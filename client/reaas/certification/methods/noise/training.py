@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from reaas.certification.head import Head, read_head
+from reaas.certification.head import Head, kept_head
 from reaas.certification.method import Fitted
 from reaas.certification.methods.bounds.smoothing import clear_winners
 from reaas.certification.methods.noise.fitting import STEADINESS, Draws, NoisyTask
@@ -38,12 +38,9 @@ class Pilot:
         self._bought = Results.blank(data.ids)
         for sigma in plan.levels:
             self._buy(f"Trying sigma {sigma:g}", sigma, PILOT_DRAWS * self._sampled, "a pilot")
-        task, trials = self._task(), []
-        for steadiness in STEADINESS:
-            for sigma, leads in task.margins(steadiness).items():
-                worth = plan.aim.worth(sigma, np.array([*leads.values()]))
-                trials.append((worth, sigma, steadiness, leads))
-        _, self.sigma, self._steadiness, self._leads = max(trials, key=lambda trial: trial[:3])
+        name = f"pilot-{fingerprint(*self._made_from(), repr(plan))}"
+        chosen = purchases.service.journal.remembered(name, self._best_trial)
+        self.sigma, self._steadiness, self._leads = chosen[0], chosen[1], dict(chosen[2])
 
     def forecast(self, threat: Threat) -> Outcome:
         """What the sample's leads promise. These are estimates, and no certificates."""
@@ -65,17 +62,29 @@ class Pilot:
         counts = np.where(self._sampled, plan.more_for_pilot_images, plan.draws_an_image)
         self._buy("Training draws", self.sigma, counts, "training")
         steadiness = self._steadiness * max(plan.pilot_images / plan.count, _LEAST_OF_STEADINESS)
-        # Another head would vote otherwise, and so ask for other rounds than those already paid.
         settings = {"sigma": float(self.sigma), "steadiness": steadiness}
         settings |= {"radius": float(plan.aim.radius)} if plan.aim.radius else {}
-        bought = float(sum(part.features.sum(dtype=np.float64) for part in self._parts))
-        key = f"head-{fingerprint(bought, self._data.labels, settings, digest)}"
-        if path := service.journal.kept(key):
-            return Fitted(read_head(path, ["noise"]), self._bought.errors)
-        graph = self._task().head(steadiness)
-        head = Head("linear", "noise", self._classes, graph, settings, encoder_digest=digest)
-        service.journal.keep(key, head.save)
+
+        def fit() -> Head:
+            graph = self._task().head(steadiness)
+            return Head("linear", "noise", self._classes, graph, settings, encoder_digest=digest)
+
+        head = kept_head(service.journal, fit, *self._made_from(), settings, digest)
         return Fitted(head, self._bought.errors)
+
+    def _best_trial(self) -> tuple[float, float, list[tuple[int, float]]]:
+        """Its sigma, its steadiness, and each image's lead."""
+        task, trials = self._task(), []
+        for steadiness in STEADINESS:
+            for sigma, leads in task.margins(steadiness).items():
+                worth = self._plan.aim.worth(sigma, np.array([*leads.values()]))
+                trials.append((worth, sigma, steadiness, leads))
+        _, sigma, steadiness, leads = max(trials, key=lambda trial: trial[:3])
+        return sigma, steadiness, list(leads.items())
+
+    def _made_from(self) -> tuple[float, list[str] | None]:
+        bought = float(sum(part.features.sum(dtype=np.float64) for part in self._parts))
+        return bought, self._data.labels
 
     def _buy(self, label: str, sigma: float, counts: np.ndarray, purpose: str) -> None:
         drawn = buy_draws(
@@ -91,7 +100,8 @@ class Pilot:
         self._bought.require_an_answer()
         if len({self._targets[part.images[0]] for part in self._parts}) < 2:
             raise DataError("fewer than two classes have a training input that could be read")
-        return NoisyTask(Draws.joined(self._parts), self._targets)
+        steps = self._purchases.service.progress.counter("Fitting the head")
+        return NoisyTask(Draws.joined(self._parts), self._targets, steps)
 
 
 def _spread_over_classes(targets: np.ndarray, seed: int) -> np.ndarray:
