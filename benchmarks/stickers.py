@@ -25,7 +25,7 @@ import reaas
 from benchmarks.client_runs import print_row
 from benchmarks.datasets import data_file
 from models.files import load_encoder
-from models.precision import bfloat16_on
+from models.precision import Kernels
 from models.ready import READY_MADE
 from models.runners import ChunkRequest, run_chunk
 from reaas.certification.head import parse_head
@@ -150,7 +150,7 @@ class Attacker:
         views = F.interpolate(
             images.where(shown, 0.5), encoder.input_shape[1:], mode="bilinear", antialias=True
         )
-        with bfloat16_on(encoder.device):
+        with Kernels(encoder.device):
             features = encoder.read(self._network, encoder.normalised(views).bfloat16())[0]
         logits = F.linear(features, *linear)
         rivals = logits.scatter(1, targets[:, None], -math.inf).amax(dim=1)

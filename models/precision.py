@@ -1,15 +1,16 @@
 """An encoder's arithmetic is its own: every worker rounds at the same steps, on any processor."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {F.linear, F.conv2d, F.scaled_dot_product_attention, torch.matmul, Tensor.matmul}
+_PACKED_FOR_ROWS = 512  # fixed, so that a weight's layout does not follow from its first block
+_MOST_SCORES = 2**19  # of one head. Beyond it, attention must not hold them all at once.
 
 
 def forbid_shortcuts() -> None:
@@ -25,30 +26,68 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def bfloat16_on(device: torch.device) -> AbstractContextManager[Any]:
-    """Within this, a network in bfloat16 is about as quick as in float32, or quicker."""
-    return nullcontext() if has_bfloat16(device) else _WideProducts()
+class Kernels(TorchFunctionMode):
+    """Within this, any frozen network takes the device's quickest way to each product.
 
-
-class _WideProducts(TorchFunctionMode):
-    """Sums products of bfloat16 numbers in float32 and rounds once, as the instructions do.
-
-    torch's own stand-in for those instructions is many times slower.
+    torch's own way through a processor is MKL, which runs at half speed on AMD's. Without bfloat16
+    instructions, products are summed in float32 and rounded once, as the instructions would.
     """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._widens = not has_bfloat16(device)
+        self._has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+        self._packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
         self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func not in _PRODUCTS or not any(map(_is_narrow, (*args, *kwargs.values()))):
+        if func not in _PRODUCTS:
+            return func(*args, **kwargs or {})
+        if func is F.linear and self._has_onednn:
+            return self._linear(*args, **kwargs or {})
+        if func is F.scaled_dot_product_attention:
+            return self._attention(*args, **kwargs or {})
+        return self._product(func, *args, **kwargs or {})
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """oneDNN, on weights that are laid out for it once. It gives no gradients."""
+        if input.requires_grad or not isinstance(weight, nn.Parameter):
+            return self._product(F.linear, input, weight, bias)
+        onednn = torch.ops.mkldnn
+        if weight not in self._packed:
+            rows = self._factor(weight).contiguous()
+            self._packed[weight] = onednn._reorder_linear_weight(rows, _PACKED_FOR_ROWS)
+        factors = self._factor(input), self._packed[weight], self._factor(bias)
+        return onednn._linear_pointwise(*factors, "none", [], "").to(input.dtype)
+
+    def _attention(
+        self, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
+    ) -> Tensor:
+        """Of inputs x heads x tokens x width. In bfloat16, two products beat the fused kernel."""
+        scale = named.pop("scale", None)
+        is_plain = not rest and not any(
+            isinstance(option, Tensor) or option for option in named.values()
+        )
+        if not (is_plain and _is_narrow(query) and query.shape[-2] * key.shape[-2] <= _MOST_SCORES):
+            fused = F.scaled_dot_product_attention
+            return self._product(fused, query, key, value, *rest, scale=scale, **named)
+        # A shift of all keys changes no softmax, and smaller scores lose less to rounding.
+        centred = key - key.mean(dim=-2, keepdim=True)
+        centred *= key.shape[-1] ** -0.5 if scale is None else scale
+        weights = self._product(torch.matmul, query, centred.mT).softmax(dim=-1)
+        return self._product(torch.matmul, weights, value)
+
+    def _product(self, func: Callable, *args: Any, **kwargs: Any) -> Tensor:
+        if not (self._widens and any(map(_is_narrow, (*args, *kwargs.values())))):
             return func(*args, **kwargs)
-        named = {name: _widened(value) for name, value in kwargs.items()}
-        return func(*map(_widened, args), **named).bfloat16()
+        named = {name: self._factor(value) for name, value in kwargs.items()}
+        return func(*map(self._factor, args), **named).bfloat16()
+
+    def _factor(self, value: Any) -> Any:
+        """torch's stand-in for bfloat16 instructions is many times slower than float32."""
+        return value.float() if self._widens and _is_narrow(value) else value
 
 
 def _is_narrow(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype == torch.bfloat16
-
-
-def _widened(value: Any) -> Any:
-    return value.float() if _is_narrow(value) else value

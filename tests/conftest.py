@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.shared import SHARED, unpack
 
 pytest_plugins = ["tests.tiers"]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import onnxruntime before the product does
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from models.encoder import EncoderError, prefixed, tensors_under
+from models.precision import Kernels
 from models.pretrained.modules import Dense, Modules
 from models.pretrained.pooling import check_pooling, pool
 from models.pretrained.published import Published, read_json
@@ -125,11 +126,17 @@ class SentenceEncoder:
         longest, padding = max(map(len, texts)), self.published.config.get("pad_token_id") or 0
         ids = lengths.new_tensor([[*text, *[padding] * (longest - len(text))] for text in texts])
         mask = (torch.arange(longest, device=self.device) < lengths[:, None]).long()
-        tokens = self.network(input_ids=ids, attention_mask=mask).last_hidden_state
+        network = self.network
+        with self._kernels:
+            tokens = network(input_ids=ids, attention_mask=mask).last_hidden_state
         features = pool(self.pooling, tokens, mask.float())
         for layer in self.dense:
             features = layer(features)
         return (F.normalize(features) if self.normalised else features).cpu().numpy()
+
+    @cached_property
+    def _kernels(self) -> Kernels:
+        return Kernels(self.device)
 
     @cached_property
     def _tokeniser(self) -> Tokenizer:

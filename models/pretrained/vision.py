@@ -14,7 +14,7 @@ from kinds.facts import Precision
 from models.encoder import EncoderError, prefixed, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
-from models.precision import bfloat16_on
+from models.precision import Kernels
 from models.pretrained.adapter import Adapter
 from models.pretrained.pooling import as_tokens, check_pooling, image_output, own_features, pool
 from models.pretrained.published import Published
@@ -87,7 +87,9 @@ class VisionEncoder(PixelEncoder):
         return self.published.network(self.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.read(self.network, inputs.float())[0]
+        network = self.network
+        with self._kernels:
+            return self.read(network, inputs.float())[0]
 
     def read(self, network: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The float32 features of normalised inputs, and the last block's tokens."""
@@ -118,18 +120,22 @@ class VisionEncoder(PixelEncoder):
             return self._view_block(images)
         denoiser, network = self._adapted_networks
         images = images.to(self._dtype)
-        with bfloat16_on(self.device):
+        with self._kernels:
             denoised = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
             return self.read(network, self.normalised(denoised))[0]
 
     def _view_block(self, images: Tensor) -> Tensor:
         network, images = self._viewing_network, images.to(self._dtype)
-        with bfloat16_on(self.device):
+        with self._kernels:
             return self.read(network, self.normalised(images))[0]
 
     @property
     def _dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
+
+    @cached_property
+    def _kernels(self) -> Kernels:
+        return Kernels(self.device)
 
     @cached_property
     def _viewing_network(self) -> nn.Module:

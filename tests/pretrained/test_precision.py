@@ -1,16 +1,20 @@
 """One digest is one classifier: whatever the worker's processor, and whatever shares a batch."""
 
 from dataclasses import asdict
+from functools import partial
 
 import onnxruntime
 import pytest
 import torch
+import torch.nn.functional as F
 
 from kinds.facts import EncoderFacts
 from models import precision
 from models.encoder import EncoderError
 from models.files import load_encoder
+from models.pretrained.published import Published
 from models.pretrained.sessions import open_session
+from models.pretrained.vision import VisionEncoder
 from models.registration import prepare_encoder
 from models.sources import open_source, with_settings
 from tests.models.onnx_files import OnnxMaker
@@ -82,3 +86,59 @@ def test_onnxruntime_is_told_to_use_no_tf32(monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *arguments, **_: arguments[2])
     assert open_session(b"", 1, gpu=0)[0][1]["use_tf32"] == 0
+
+
+def wide_encoder(folder, **settings):
+    """One block as wide as a real network's, since a library picks its kernels by shape."""
+    import transformers as library
+
+    torch.manual_seed(0)
+    sides = {"image_size": 32, "patch_size": 4, "initializer_range": 0.05}
+    sizes = {"hidden_size": 384, "num_hidden_layers": 1, "num_attention_heads": 6}
+    library.Dinov2Model(library.Dinov2Config(**sides, **sizes)).save_pretrained(folder)
+    return VisionEncoder(Published.read(folder), 32, "cls+mean", [0.5], [0.25], **settings)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "instructions"), [("float32", False), ("bfloat16", False), ("bfloat16", True)]
+)
+def test_no_neighbour_or_place_in_a_block_moves_a_bit_of_a_wide_network_s_row(
+    name, instructions, threads, tmp_path, monkeypatch, request
+):
+    if not instructions:
+        monkeypatch.setattr(precision, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(VisionEncoder, "block_size", 5)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    encoder, images = wide_encoder(tmp_path, precision=name), torch.rand(5, 3, 32, 32)
+    together = encoder.view_features(images)
+    assert torch.equal(encoder.view_features(images.roll(2, 0)), together.roll(2, 0))
+    for neighbour in 1e30, torch.nan:
+        crowd = torch.full_like(images, neighbour)
+        crowd[4] = images[0]
+        assert torch.equal(encoder.view_features(crowd)[4], together[0])
+
+
+def test_quick_kernels_give_the_plain_network_s_features_and_gradients(tmp_path):
+    encoder, images = wide_encoder(tmp_path), torch.rand(3, 3, 32, 32, requires_grad=True)
+    plain, _ = encoder.read(encoder.network, encoder.normalised(images))
+    exact = encoder.forward(encoder.normalised(images.detach()))
+    assert (exact - plain).norm() < 2e-6 * plain.norm()
+    assert (encoder.view_features(images.detach()) - plain).norm() < 0.01 * plain.norm()
+    [wanted] = torch.autograd.grad(plain[0, 0], images)
+    [found] = torch.autograd.grad(encoder.forward(encoder.normalised(images))[0, 0], images)
+    torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scale": 0.7}, {"is_causal": True}, {"attn_mask": torch.eye(9) > 0}, {"attn_mask": None}],
+)
+def test_attention_in_bfloat16_keeps_its_options_and_bears_a_large_common_key(options):
+    query, key, value = torch.randn(3, 2, 2, 9, 16, generator=torch.Generator().manual_seed(0))
+    narrow = [part.bfloat16() for part in (query, key + 30, value)]
+    wanted = F.scaled_dot_product_attention(*(part.float() for part in narrow), **options)
+    with precision.Kernels(torch.device("cpu")):
+        found = F.scaled_dot_product_attention(*narrow, **options)
+    assert found.dtype == torch.bfloat16 and (found - wanted).norm() < 0.015 * wanted.norm()
