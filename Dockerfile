@@ -22,6 +22,9 @@ ENV PATH=/opt/reaas/bin:$PATH HOME=/home/reaas PYTHONUNBUFFERED=1
 ENV TORCH_DISABLE_NATIVE_JIT=1
 USER 10001
 WORKDIR /home/reaas
+# What `up` stores. A new volume takes its owner from this folder.
+RUN mkdir -p -m 700 /home/reaas/.local/share/reaas
+VOLUME /home/reaas/.local/share/reaas
 EXPOSE 8000
 ENTRYPOINT ["reaas-server"]
 CMD ["up", "--host", "0.0.0.0"]

@@ -127,6 +127,7 @@ services:
       <<: *check
       test: [CMD, reaas-server, health, scheduler]
 
+  # While a GPU serves `search` too, this leaves the dearest inputs to it.
   worker:
     <<: *worker
     command: [worker]
@@ -147,7 +148,7 @@ services:
   second-gpu:
     <<: *gpu-worker
     profiles: [second-gpu]
-    command: [worker, --queue, "${SECOND_GPU_QUEUE:-quick}"]
+    command: [worker, --queue, "${SECOND_GPU_QUEUE:-search}"]
     deploy:
       resources:
         reservations:

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from art.estimators.certification.randomized_smoothing import PyTorchRandomizedSmoothing
+from joblib import cpu_count
 
 import reaas
 from benchmarks.datasets import data_file
@@ -27,7 +28,6 @@ from models.precision import has_bfloat16
 from models.ready import READY_MADE
 from reaas.certification.head import read_head
 from service.registration import register
-from workers.device import usable_cores
 
 ALPHA, PEER_DRAWS = 0.001, 1000
 
@@ -82,7 +82,7 @@ def main():
     parser.add_argument("--data", default="flowers")
     parser.add_argument("--images", type=int, default=36)
     arguments = parser.parse_args()
-    torch.set_num_threads(usable_cores())
+    torch.set_num_threads(cpu_count())
     head = read_head(arguments.run / "head.safetensors", ["noise"])
     sigma, radius = head.settings["sigma"], head.settings["radius"]
     with np.load(data_file(f"{arguments.data}-test")) as test:
@@ -91,7 +91,7 @@ def main():
     encoder = load_encoder(prepared.content)
     rates = {batch: bare_rate(encoder, sigma, batch) for batch in (1, 4, 8, 16, 32)}
     batch = max(rates, key=rates.get)
-    print(f"{usable_cores()} cores, bfloat16: {has_bfloat16(encoder.device)}")
+    print(f"{cpu_count()} cores, bfloat16: {has_bfloat16(encoder.device)}")
     print("Bare draws a second, by batch:", {size: round(rate, 1) for size, rate in rates.items()})
 
     defaults = dict.fromkeys(("worker_processes", "worker_threads"))

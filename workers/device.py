@@ -1,11 +1,11 @@
 """Choosing a worker's device, and sharing the cores among its children."""
 
-import os
 import shutil
 import subprocess
 import sys
 
 import structlog
+from joblib import cpu_count
 
 from reaas.errors import ReaasError
 
@@ -43,11 +43,6 @@ def fault_of(device: str) -> str | None:
     return None
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def default_processes(device: str) -> int:
-    return min(usable_cores(), MOST_PROCESSES) if device == "cpu" else 1
+    """joblib counts the cores that a container's CPU limit leaves."""
+    return min(cpu_count(), MOST_PROCESSES) if device == "cpu" else 1

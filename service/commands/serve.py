@@ -67,8 +67,10 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
     _share_counters()  # prometheus_client looks for the folder as it is imported
     from service.servers import serve_with_gunicorn, serve_with_waitress, share_one_heap
+    from tasks.config import SWITCH_SECONDS
 
     share_one_heap()
+    sys.setswitchinterval(SWITCH_SECONDS)
     settings = _begin_part()
     is_embedded = settings.database_url.startswith("sqlite")
     serve = serve_with_waitress if is_embedded else serve_with_gunicorn
@@ -86,12 +88,14 @@ def worker(
         environment = {**os.environ, **settings.as_environment()}
         supervise(_worker_commands(), environment, settings.shutdown_seconds)
         return
-    from workers.device import choose_device, default_processes, usable_cores
+    from joblib import cpu_count
+
+    from workers.device import choose_device, default_processes
     from workers.worker import run_worker
 
     device = choose_device(settings.device)
     processes = settings.worker_processes or default_processes(device)
-    threads = str(settings.worker_threads or max(1, usable_cores() // processes))
+    threads = str(settings.worker_threads or max(1, cpu_count() // processes))
     # The pool's children inherit these before they load torch.
     for library in ("OMP", "MKL", "OPENBLAS"):
         os.environ[f"{library}_NUM_THREADS"] = threads

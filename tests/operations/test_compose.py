@@ -4,6 +4,7 @@ import secrets
 import shutil
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -60,7 +61,7 @@ def test_only_the_api_is_published_and_each_gpu_has_one_process(services):
         devices.append((device["device_ids"], part["command"], part["environment"]["REAAS_DEVICE"]))
     assert devices == [
         (["0"], ["worker", "--queue", "search"], "cuda"),
-        (["1"], ["worker", "--queue", "quick"], "cuda"),
+        (["1"], ["worker", "--queue", "search"], "cuda"),
     ]
     written = (ROOT / "docker-compose.yml").read_text() + (ROOT / ".env.example").read_text()
     assert {name.lower() for name in re.findall(r"REAAS_(\w+)", written)} <= {
@@ -77,6 +78,10 @@ def test_the_image_gets_every_package_and_the_makefiles_auto_lirpa_and_is_not_ro
     assert re.search(r"--no-deps auto_LiRPA==\S+", makefile)[0] in dockerfile
     assert int(re.findall(r"^USER (\d+)", dockerfile, re.MULTILINE)[-1]) > 0
     assert "ENV TORCH_DISABLE_NATIVE_JIT=1" in dockerfile.rpartition("FROM")[2]  # it has no gcc
+    [volume] = re.findall(r"^VOLUME (.+)", dockerfile, re.MULTILINE)
+    home = Settings.model_fields["home"].default_factory()
+    assert Path(volume).relative_to("/home/reaas") == home.relative_to(Path.home())
+    assert re.search(rf"^USER .*^RUN mkdir [^\n]*{volume}$.*^VOLUME", dockerfile, re.M | re.S)
     assert 'ENTRYPOINT ["reaas-server"]' in dockerfile
 
 
