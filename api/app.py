@@ -1,15 +1,12 @@
 """The Flask application."""
 
-import json
 import re
 import secrets
 import time
-from functools import cached_property
 from importlib.metadata import version
-from typing import Any
 
 import structlog
-from flask import Request, Response, g, request
+from flask import Response, g, request
 from flask_openapi import OpenAPI
 from flask_openapi.models import Operation
 from flask_openapi.utils import get_responses
@@ -28,13 +25,13 @@ from api import (
 from api.access import check_access
 from api.admin import page as admin_page
 from api.admin import routes as admin
+from api.bodies import JsonRequest
 from api.capacity import Shares, WaitingRoom, releasing_shares
 from api.console import page as console
 from api.pages import home, layout, mistakes
 from api.problems import as_openai_error, register_problems
 from api.rate_limit import RateLimit
-from api.routing import Parts, parts
-from db.errors import Refusal, invalid
+from api.routing import Parts
 from reaas.schemas import Problem, Usage, WebhookEvent
 from tasks.config import Config
 from tasks.queue import create_celery
@@ -62,31 +59,6 @@ _PROBES = ("/healthz", "/readyz")
 _SPARE_THREADS = 16
 
 log = structlog.get_logger()
-
-
-class JsonRequest(Request):
-    """flask-openapi would take a body that does not parse, or lacks its type, for an empty one."""
-
-    def get_json(self, *args: Any, **kwargs: Any) -> Any:
-        return self._object
-
-    @cached_property
-    def _object(self) -> dict[str, Any]:
-        try:
-            body = json.loads(self.get_data(cache=False))
-        except ValueError as error:
-            raise Refusal("malformed_request", f"the body is not JSON: {error}") from None
-        except RecursionError:
-            raise Refusal("malformed_request", "the body is nested too deeply") from None
-        if not isinstance(body, dict):
-            raise invalid("body", "it must be a JSON object")
-        # Before validation, which would take seconds and gigabytes over millions of entries.
-        most = parts().config.max_inputs
-        for field, value in body.items():
-            if isinstance(value, list) and len(value) > most:
-                message = f"{field[:100]} has {len(value):,} entries; the limit is {most:,}"
-                raise Refusal("too_large", message)
-        return body
 
 
 def server_threads(config: Config) -> int:

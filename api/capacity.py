@@ -67,11 +67,12 @@ class WaitingRoom:
         self._endings = Endings(database)
         self._seats = Shares(threads * 3 // 4)
 
-    def wait(self, job: JobRow, seconds: float) -> JobRow:
-        """The job once it ends or time is up, or at once if there is no seat."""
+    def wait(self, job: JobRow, seconds: float, can_poll: bool = True) -> JobRow:
+        """The job once it ends or time is up; or at once if there is no seat, and the caller can
+        poll. One that cannot is held only to its account's share of the threads."""
         started = time.monotonic()
         with self._seats.holding(job.account_id) as seated, self._endings.watching(job.id) as ended:
-            while seated and job.finished_at is None:
+            while (seated or not can_poll) and job.finished_at is None:
                 waited = time.monotonic() - started
                 ended.wait(min(self._endings.pause(waited), seconds - waited))
                 with self._database.reading() as connection:

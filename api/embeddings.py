@@ -59,7 +59,7 @@ def create_embeddings(header: Idempotent, body: EmbeddingsRequest) -> Response:
     encoder = _find(body.model)
     job = _submit(body, encoder, header.idempotency_key)
     wait = min(gives_up_at - time.monotonic(), service.config.max_wait_seconds)
-    job = service.waiting_room.wait(job, wait)
+    job = service.waiting_room.wait(job, wait, can_poll=False)
     if job.finished_at:
         response = reply(_embeddings(job, encoder, body))
         if time.monotonic() < gives_up_at:

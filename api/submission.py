@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ from kinds.base import JobKind
 from kinds.planning import plan_job
 from kinds.predictions import PredictionsKind
 from kinds.registry import KINDS
-from reaas.data import RawInput, parse_input
+from reaas.data import RawInput, image_shape, parse_input
 from reaas.data.dataset import checked_ids, filled_ids, in_batches
 from reaas.errors import DataError, InputError, ReaasError
 from reaas.schemas import Input, JobRequest, PredictionsRequest
@@ -73,7 +73,8 @@ def _new_job(
         sizes, extra_sizes = uploads.read_sizes(connection, upload.id), np.empty(0)
     else:
         own = request.inputs or []
-        inputs, modality = _pack(own, kind.extra_inputs(request), config), own[0].modality
+        inputs = _pack(own, kind.extra_inputs(request), config, all_or_none=withheld)
+        modality = own[0].modality
         stored_sizes = np.concatenate([block.sizes for block in inputs])
         sizes, extra_sizes = stored_sizes[: len(own)], stored_sizes[len(own) :]
     asked: JobKind[Any]
@@ -131,7 +132,9 @@ def check_webhook_url(url: str, config: Config) -> None:
         raise invalid("webhook_url", str(error)) from None
 
 
-def _pack(inputs: list[Input], extra: list[Input], config: Config) -> list[blocks.Block]:
+def _pack(
+    inputs: list[Input], extra: list[Input], config: Config, all_or_none: bool
+) -> list[blocks.Block]:
     if len(inputs) + len(extra) > config.max_inputs:
         message = (
             f"there are {len(inputs) + len(extra):,} inputs; the limit is {config.max_inputs:,}"
@@ -149,5 +152,17 @@ def _pack(inputs: list[Input], extra: list[Input], config: Config) -> list[block
             return InputError(f"images and texts cannot be mixed; the first is {modality}")
         return parse_input(vars(item), config.reader_limits)
 
-    batches = in_batches(map(parse, inputs + extra), blocks.BLOCK_BYTES)
-    return list(blocks.pack_all(ids, batches, config.max_pixels))
+    parsed = map(parse, inputs + extra)
+    checked = _refusing_bad(parsed, config.max_pixels) if all_or_none else parsed
+    return list(blocks.pack_all(ids, in_batches(checked, blocks.BLOCK_BYTES), config.max_pixels))
+
+
+def _refusing_bad(inputs: Iterable[RawInput], max_pixels: int) -> Iterator[RawInput]:
+    """Where one bad input makes the rest worthless, and so free, none of them should run."""
+    for index, raw in enumerate(inputs):
+        try:
+            if not isinstance(raw, str):
+                image_shape(raw, max_pixels)  # which also raises an error that it is given
+        except InputError as error:
+            raise invalid("input", f"input {index}: {error}") from None
+        yield raw

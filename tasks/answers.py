@@ -16,6 +16,7 @@ from db.storage.results import ResultPart, is_answered, queries_taken
 from kinds.registry import KINDS
 from models.runners import ChunkRequest, SharedFeatures, run_chunk, runner_of
 from reaas.data import Batch, RawInput
+from reaas.errors import InputError
 from tasks.certificates import add_certificates
 from tasks.turns import Turn
 from tasks.workplace import LeaseLost, Workplace
@@ -35,7 +36,7 @@ def answer(
     if len(ids) < len(span) or options is None:  # the job ended, and its inputs are being removed
         raise LeaseLost
     entries: list[dict[str, Any]] = [{"id": name} for name in ids]
-    wanted = _sift(entries, span.arguments, kind.schema.argument_error)
+    wanted = _sift(entries, inputs, span.arguments, kind.schema.argument_error)
     if not wanted:
         return ResultPart(span.start, entries), 0.0
 
@@ -135,14 +136,20 @@ def _quoted_seconds(claim: Claim, entries: list[dict[str, Any]]) -> float:
 
 
 def _sift(
-    entries: list[dict[str, Any]], arguments: list[Any] | None, check: Callable[[Any], str | None]
+    entries: list[dict[str, Any]],
+    inputs: Batch,
+    arguments: list[Any] | None,
+    check: Callable[[Any], str | None],
 ) -> list[int]:
-    """Settle the inputs that are skipped or have a bad argument; return the others' positions."""
+    """Settle the inputs that are skipped or known to be bad; return the others' positions."""
     for entry, argument in zip(entries, arguments or (), strict=False):
         if argument is None:
             entry["skipped"] = True
         elif error := check(argument):
             entry["error"] = error
+    for entry, raw in zip(entries, inputs, strict=True):
+        if isinstance(raw, InputError) and len(entry) == 1:
+            entry["error"] = str(raw)
     return [position for position, entry in enumerate(entries) if len(entry) == 1]
 
 

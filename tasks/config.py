@@ -28,6 +28,7 @@ class Config(Limits):
     loaded_encoder_bytes: PositiveInt = 512 << 20
     shutdown_seconds: PositiveFloat = 5
     api_threads: PositiveInt = 64
+    max_json_values: PositiveInt = 2_500_000  # a little more than 32 MiB of pixels written in full
     metrics_token: str = ""
     webhook_allow: tuple[IPv4Network | IPv6Network, ...] = ()
     webhook_timeout_seconds: PositiveFloat = 15

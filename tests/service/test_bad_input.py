@@ -2,9 +2,14 @@
 
 import io
 import json
+from unittest import mock
 
 import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from api import bodies
 from tests.client.files import encoded
 from tests.service.stepped import arrays, inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import npz_bytes, random_images
@@ -132,6 +137,30 @@ def test_a_body_that_is_not_json_is_refused_as_such(alice):
         assert words in refusal(alice.post("/v1/features", content=body), 400, "malformed_request")
     refusal(alice.get("/v1/nothing"), 404, "not_found")
     refusal(alice.put("/v1/features"), 405, "method_not_allowed")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_too_many_values_are_refused_unbuilt_and_a_texts_commas_are_none(make_service, encoding):
+    alice = make_service(max_json_values=100).http("alice")
+    unfinished = '{"\u2200": "\\"", "inputs": [' + "[]," * 50  # parsing it would give a 400
+    response = alice.post("/v1/features", content=unfinished.encode(encoding))
+    assert "100 values" in refusal(response, 413, "too_large")
+    body = json.dumps({"inputs": inputs(1), "metadata": {"note": '",[{:' * 100}})
+    assert alice.post("/v1/features", content=body.encode(encoding)).status_code == 202
+
+
+@given(st.lists(st.text('"\\,:[{a'), min_size=1), st.integers(1, 9))
+def test_values_are_counted_alike_wherever_the_text_is_cut(texts, step):
+    with mock.patch.object(bodies, "CHARACTERS_A_STEP", step):
+        assert bodies.has_more_values(json.dumps(texts), len(texts) - 1)
+        assert not bodies.has_more_values(json.dumps(texts), len(texts))
+
+
+def test_inputs_known_to_be_bad_fail_without_their_encoder(service, alice, monkeypatch):
+    monkeypatch.setattr("models.files.load_encoder", None)
+    job_id = submit(alice, inputs=[{"image": "?"}])
+    service.work()
+    assert "not base64" in job(alice, job_id)["error"]
 
 
 def test_a_bad_upload_is_refused_and_leaves_nothing(service, alice):

@@ -110,6 +110,18 @@ def test_a_client_that_times_out_and_retries_is_billed_once(customer):
     assert (customer.billed, len(customer.jobs())) == (2, 1)
 
 
+def test_sixty_calls_at_once_all_wait_for_their_answers_and_are_billed_once(customer):
+    def call(number):
+        return customer.client.embeddings.create(model="words", input=f"film {number}")
+
+    with ThreadPoolExecutor(60) as pool:
+        calls = [pool.submit(call, number) for number in range(60)]
+        wait_until(lambda: len(customer.jobs()) == 60, "every job", pause=0.2)
+        customer.service.work()
+    assert [len(call.result().data) for call in calls] == [1] * 60
+    assert len(customer.sent) == len(customer.jobs()) == customer.billed == 60
+
+
 def test_results_that_never_arrive_are_neither_billed_nor_readable(customer):
     customer.client = customer.client.with_options(max_retries=0)
     with pytest.raises(openai.APIError):
@@ -145,6 +157,7 @@ def test_errors_have_openais_shape_and_cost_nothing(customer):
         with pytest.raises(openai.BadRequestError, match=words) as caught:
             customer.embed(model, given, **fields)
         assert (caught.value.param, caught.value.type) == (param, "invalid_request_error")
+    assert customer.jobs() == []
     customer.service.change(accounts.set_quotas, customer.name, queries=1)
     stranger, sent = customer.client.with_options(api_key="wrong"), len(customer.sent)
     for call, error, code in [
