@@ -31,16 +31,19 @@ webhook_routes = keyed_routes("webhooks", __name__)
 @routes.get("/account", responses={200: Account})
 def get_account() -> Response:
     """Your limits, your quotas and what is left of them."""
+    return reply(describe_account())
+
+
+def describe_account() -> Account:
     with parts().database.reading() as connection:
         standing = quotas.read_standing(connection, caller().account_id)
-    account = Account(
+    return Account(
         name=caller().account,
         month=f"{now():%Y-%m}",
         quotas=quotas.quotas_of(standing),
         stored_bytes=standing.stored_bytes,
         limits=Limits(**parts().config.model_dump(include=set(Limits.model_fields))),
     )
-    return reply(account)
 
 
 @routes.get("/usage", responses=USAGE_RESPONSES)

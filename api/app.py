@@ -20,6 +20,7 @@ from api import (
     jobs,
     metrics,
     results,
+    trainings,
     uploads,
 )
 from api.access import check_access
@@ -39,6 +40,7 @@ from tasks.queue import create_celery
 BLUEPRINTS = [
     jobs.routes,
     results.routes,
+    trainings.routes,
     uploads.routes,
     encoders.routes,
     classifiers.routes,

@@ -9,6 +9,7 @@ from api.routing import BINARY, ById, caller, keyed_routes, parts, reply
 from api.uploads import spooled_body
 from db.catalog import classifiers, signing
 from reaas.schemas import Classifier, ClassifierList, KeySet
+from reaas.schemas.classifiers import HEAD_FILE
 
 _IN_MEMORY = threading.Semaphore(2)  # heads at once; checking one takes three times its size
 
@@ -51,6 +52,23 @@ def get_classifier(path: ById) -> Response:
     with parts().database.reading() as connection:
         row = classifiers.get_classifier(connection, caller().account_id, path.id)
         return reply(classifiers.describe(connection, caller().account_id, row))
+
+
+@routes.get(
+    "/classifiers/<id>/head", responses={200: {"content": {"application/octet-stream": BINARY}}}
+)
+def get_head(path: ById) -> Response:
+    """The `head.safetensors` of one of your classifiers, for `reaas certify --from`."""
+    return head_response(path.id)
+
+
+def head_response(called: str) -> Response:
+    """A head follows from features that its account paid for, and holds nothing of the weights."""
+    with _IN_MEMORY, parts().database.reading() as connection:
+        content = classifiers.read_head(connection, caller().account_id, called)
+    response = Response(content, mimetype="application/octet-stream")
+    response.headers.set("Content-Disposition", "attachment", filename=HEAD_FILE)
+    return response
 
 
 @routes.delete("/classifiers/<id>", responses={204: None})

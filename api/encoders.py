@@ -10,12 +10,12 @@ from api.routing import Parameters, caller, keyed_routes, parts, reply
 from db.catalog import encoders
 from db.errors import invalid
 from db.queue import workers
+from kinds.synonyms import synonyms_in
 from reaas.errors import InputError
-from reaas.schemas import EncoderList
+from reaas.schemas import Encoder, EncoderList
 from reaas.schemas.base import Name
-from reaas.schemas.requests import Synonyms, SynonymsRequest, Word
+from reaas.schemas.requests import Synonyms, SynonymsRequest
 from reaas.words.lexicon import LEXICON_TENSOR, Lexicon
-from reaas.words.tokeniser import fold
 
 routes = keyed_routes("encoders", __name__)
 
@@ -25,10 +25,14 @@ synonym_routes = keyed_routes("synonyms", __name__)
 @routes.get("/encoders", responses={200: EncoderList})
 def list_encoders() -> Response:
     """The encoders that take new jobs, the defaults first."""
+    return reply(EncoderList(data=listed_encoders()))
+
+
+def listed_encoders() -> list[Encoder]:
     with parts().database.reading() as connection:
         served = encoders.served_encoders(connection, caller().account)
         missing = workers.unavailable_methods(connection)
-    return reply(EncoderList(data=[encoders.describe(encoder, missing) for encoder in served]))
+    return [encoders.describe(encoder, missing) for encoder in served]
 
 
 class WordQuery(Parameters):
@@ -53,21 +57,14 @@ def _look_up(field: str, text: str, encoder: str | None) -> Response:
         chosen = encoders.resolve_encoder(connection, encoder, "text", caller().account)
     if not chosen.facts.has_synonyms:
         raise invalid("encoder", f"{chosen.name!r} has no table of synonyms")
-    lexicon = lexicon_of(chosen.digest)
     try:
-        found, cut_short = lexicon.split(text, parts().config.max_words)
+        return reply(look_up(text, chosen.digest))
     except InputError as error:
         raise invalid(field, str(error)) from None
-    words = [
-        Word(
-            word=fold(match[0]),
-            start=match.start(),
-            end=match.end(),
-            synonyms=lexicon.synonyms_of(match[0]),
-        )
-        for match in found
-    ]
-    return reply(Synonyms(data=words, cut_short=cut_short))
+
+
+def look_up(text: str, digest: str) -> Synonyms:
+    return synonyms_in(text, lexicon_of(digest), parts().config.max_words)
 
 
 @lru_cache(maxsize=4)

@@ -30,6 +30,8 @@ INTRODUCTION = (
 # Which route's answer has the id of a thing under this path.
 ID_SOURCES = {
     "/v1/jobs": "POST /v1/features",
+    "/v1/jobs/{id}/report": "POST /v1/trainings",
+    "/v1/jobs/{id}/files/{name}": "POST /v1/trainings",
     "/v1/uploads": "POST /v1/uploads",
     "/v1/webhooks/deliveries": "GET /v1/webhooks/deliveries",
     "/v1/admin/jobs": "GET /v1/admin/jobs",
@@ -125,6 +127,7 @@ def with_examples(document: dict[str, Any], served: list[EncoderRow]) -> dict[st
     put["description"] = f"With no head of your own yet, choose [this untrained one]({HEAD_PATH})."
     for path, operations in document["paths"].items():
         collection = path.partition("/{")[0]
+        source = ID_SOURCES.get(path) or ID_SOURCES.get(collection)
         for method, operation in operations.items():
             operation["summary"] = operation.get("summary", "").replace("`", "")  # not Markdown
             body = bodies.get(f"{method.upper()} {path}", {})
@@ -137,8 +140,10 @@ def with_examples(document: dict[str, Any], served: list[EncoderRow]) -> dict[st
                 for content in response["content"].values() if int(status) >= 400 else ():
                     content["example"] = _error(int(status), path)
             for parameter in operation.get("parameters", ()):
-                if parameter["in"] == "path" and collection in ID_SOURCES:
-                    parameter["description"] = f"An `id` from `{ID_SOURCES[collection]}`."
+                if parameter["in"] == "path" and parameter["name"] == "name":
+                    parameter["example"] = "summary.json"
+                elif parameter["in"] == "path" and source:
+                    parameter["description"] = f"An `id` from `{source}`."
                 elif parameter["in"] == "path":
                     parameter["example"] = names.get(collection, NAME)
                 elif parameter["name"] == "Prefer":
@@ -184,6 +189,10 @@ def _bodies(served: list[EncoderRow]) -> dict[str, Any]:
         "POST /v1/uploads": "\n".join(map(json.dumps, inputs)),
         "POST /v1/embeddings": {"model": served[0].name, "input": strings} if served else None,
         "POST /v1/predictions": {"classifier": NAME, "inputs": inputs} if served else None,
+        "POST /v1/trainings": _training(served[0]) if served else None,
+        "GET /v1/jobs/{id}/report": {} if served else None,
+        "GET /v1/jobs/{id}/files/{name}": {} if served else None,
+        "GET /v1/classifiers/{id}/head": {} if served else None,
         "PUT /v1/classifiers/{id}": {} if served else None,
         "GET /v1/models/{id}": {} if served else None,
         "GET /v1/synonyms": words and {"word": "good", "encoder": words},
@@ -192,6 +201,20 @@ def _bodies(served: list[EncoderRow]) -> dict[str, Any]:
         "PATCH /v1/admin/keys/{id}": {"expires_days": 7},
         "PATCH /v1/admin/accounts/{id}": {"quota_queries": 100_000, "suspended": False},
     }
+
+
+def _training(encoder: EncoderRow) -> dict[str, Any]:
+    if encoder.modality == "text":
+        texts = {"glad": ("good", "good film", "so good"), "sad": ("bad", "bad film", "so bad")}
+        inputs = [{"text": text, "label": label} for label in texts for text in texts[label]]
+        aim = {"certifier": "edits", "radius": 1}
+    else:
+        shades = {"warm": ("red", "orange", "salmon"), "cool": ("blue", "navy", "teal")}
+        inputs = [
+            {"image": _square(own), "label": label} for label in shades for own in shades[label]
+        ]
+        aim = {"threat": "sticker"}
+    return {"classifier": "trained", "encoder": encoder.name, **aim, "inputs": inputs}
 
 
 def _inputs(modality: str) -> list[dict[str, str]]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import structlog
 from sqlalchemy import Connection
 
 from api.routing import caller, parts
+from api.trainings import new_training
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid
 from db.queue import fairness, jobs, lifecycle, workers
@@ -21,10 +23,12 @@ from kinds.base import JobKind
 from kinds.planning import plan_job
 from kinds.predictions import PredictionsKind
 from kinds.registry import KINDS
-from reaas.data import RawInput, image_shape, parse_input
-from reaas.data.dataset import checked_ids, filled_ids, in_batches
+from reaas.data import Dataset, RawInput, image_shape, parse_input
+from reaas.data.dataset import checked_ids, filled_ids, one_by_one
+from reaas.data.labels import checked_labels
 from reaas.errors import DataError, InputError, ReaasError
-from reaas.schemas import Input, JobRequest, PredictionsRequest
+from reaas.schemas import Input, JobRequest, PredictionsRequest, TrainingRequest
+from reaas.schemas.trainings import LabelledInput
 from tasks.config import Config
 from tasks.queue import QUICK, SEARCH, wake
 from tasks.webhooks import DestinationError, checked_addresses, parse_url
@@ -34,11 +38,16 @@ def submit_job(
     request: JobRequest, idempotency: Idempotency | None, withheld: bool = False
 ) -> JobRow:
     service = parts()
+    if isinstance(request, TrainingRequest) and request.inputs:
+        return _submit_with_upload(request, request.inputs, idempotency)
     try:
         if request.webhook_url is not None:
             check_webhook_url(request.webhook_url, service.config)
-        with service.database.reading() as connection:
-            new = _new_job(connection, service.config, request, idempotency, withheld)
+        if isinstance(request, TrainingRequest):
+            new = new_training(request, idempotency)
+        else:
+            with service.database.reading() as connection:
+                new = _new_job(connection, service.config, request, idempotency, withheld)
     except ReaasError:
         # A repeat gets its job, though its upload or its encoder may be gone by now.
         with service.database.reading() as connection:
@@ -58,6 +67,27 @@ def fingerprint(kind: str, body: Any) -> str:
     return hashlib.sha256(json.dumps([kind, body], sort_keys=True).encode()).hexdigest()
 
 
+def _submit_with_upload(
+    request: TrainingRequest, inputs: list[LabelledInput], idempotency: Idempotency | None
+) -> JobRow:
+    """A training's own inputs become an upload, which only the job then keeps."""
+    database, config, account_id = parts().database, parts().config, caller().account_id
+    with database.reading() as connection:
+        if repeat := idempotency and jobs.find_repeat(connection, account_id, idempotency):
+            return repeat
+    labels = checked_labels(
+        [item.label for item in inputs], [f"input {n}" for n in range(len(inputs))]
+    )
+    dataset = replace(_parsed(inputs, [], config), labels=labels, name="inputs")
+    upload = uploads.store_upload(database, account_id, dataset, config, None)
+    try:
+        uploaded = request.model_copy(update={"inputs": None, "upload": upload.id})
+        return submit_job(uploaded, idempotency)
+    finally:
+        with database.writing() as connection:
+            uploads.delete_upload(connection, account_id, upload.id)
+
+
 def _new_job(
     connection: Connection,
     config: Config,
@@ -73,8 +103,8 @@ def _new_job(
         sizes, extra_sizes = uploads.read_sizes(connection, upload.id), np.empty(0)
     else:
         own = request.inputs or []
-        inputs = _pack(own, kind.extra_inputs(request), config, all_or_none=withheld)
-        modality = own[0].modality
+        dataset = _parsed(own, kind.extra_inputs(request), config, all_or_none=withheld)
+        inputs, modality = list(blocks.pack_all(dataset, config.max_pixels)), dataset.modality
         stored_sizes = np.concatenate([block.sizes for block in inputs])
         sizes, extra_sizes = stored_sizes[: len(own)], stored_sizes[len(own) :]
     asked: JobKind[Any]
@@ -132,9 +162,9 @@ def check_webhook_url(url: str, config: Config) -> None:
         raise invalid("webhook_url", str(error)) from None
 
 
-def _pack(
-    inputs: list[Input], extra: list[Input], config: Config, all_or_none: bool
-) -> list[blocks.Block]:
+def _parsed(
+    inputs: Sequence[Input], extra: list[Input], config: Config, all_or_none: bool = False
+) -> Dataset:
     if len(inputs) + len(extra) > config.max_inputs:
         message = (
             f"there are {len(inputs) + len(extra):,} inputs; the limit is {config.max_inputs:,}"
@@ -144,25 +174,21 @@ def _pack(
         checked_ids([item.id for item in inputs])
     except DataError as error:
         raise invalid("inputs", str(error)) from None
-    ids = filled_ids([item.id for item in inputs + extra])
-    modality = inputs[0].modality
+    every, modality = [*inputs, *extra], inputs[0].modality
 
     def parse(item: Input) -> RawInput:
         if item.modality != modality:
             return InputError(f"images and texts cannot be mixed; the first is {modality}")
         return parse_input(vars(item), config.reader_limits)
 
-    parsed = map(parse, inputs + extra)
-    checked = _refusing_bad(parsed, config.max_pixels) if all_or_none else parsed
-    return list(blocks.pack_all(ids, in_batches(checked, blocks.BLOCK_BYTES), config.max_pixels))
-
-
-def _refusing_bad(inputs: Iterable[RawInput], max_pixels: int) -> Iterator[RawInput]:
-    """Where one bad input makes the rest worthless, and so free, none of them should run."""
-    for index, raw in enumerate(inputs):
+    def read(index: int) -> RawInput:
+        raw = parse(every[index])
         try:
-            if not isinstance(raw, str):
-                image_shape(raw, max_pixels)  # which also raises an error that it is given
+            if all_or_none and not isinstance(raw, str):
+                image_shape(raw, config.max_pixels)  # which also raises an error that it is given
         except InputError as error:
+            # Where one bad input makes the rest worthless, and so free, none of them should run.
             raise invalid("input", f"input {index}: {error}") from None
-        yield raw
+        return raw
+
+    return Dataset(filled_ids([item.id for item in every]), None, modality, one_by_one(read))

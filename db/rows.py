@@ -113,6 +113,10 @@ class JobRow(TypedRow):
     expires_at: datetime | None
 
     @property
+    def is_training(self) -> bool:
+        return self.kind == "trainings"
+
+    @property
     def is_withdrawn(self) -> bool:
         """Cancelled by its owner. Anyone else gives a reason."""
         return self.status == "cancelled" and self.error is None

@@ -73,8 +73,8 @@ class EncoderFacts:
 
     @property
     def kinds(self) -> list[str]:
-        """The kinds of job that it answers. Every encoder suits some certifier, and so predicts."""
-        return sorted({"predictions", *(key.partition("/")[0] for key in self.offers)})
+        """The kinds of job that it answers. Every encoder suits some certifier."""
+        return sorted({"predictions", "trainings", *(key.partition("/")[0] for key in self.offers)})
 
     @property
     def verifiers(self) -> list[str]:

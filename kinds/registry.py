@@ -7,6 +7,7 @@ from kinds.f2iperturb import F2IPerturbKind
 from kinds.features import FeaturesKind
 from kinds.predictions import PredictionsKind
 from kinds.samples import SamplesKind
+from kinds.trainings import TrainingsKind
 from kinds.verifications import VerificationsKind
 from kinds.views import ViewsKind
 
@@ -17,5 +18,6 @@ _KINDS: list[type[JobKind[Any]]] = [
     SamplesKind,
     ViewsKind,
     PredictionsKind,
+    TrainingsKind,
 ]
 KINDS = {kind.schema.kind: kind for kind in _KINDS}

@@ -30,8 +30,12 @@ def answer(
     job, span, kind = claim.job, claim.chunk, KINDS[claim.job.kind]
     upload_id = job.upload_id or ""  # none, if the job was cancelled just now
     with database.reading() as connection:
-        ids, inputs = uploads.read_range(connection, upload_id, span.start, span.stop)
         options = jobs.all_options(connection, job)
+        if options and (selected := options.get(jobs.SELECTED)):
+            indices = selected[span.start : span.stop]
+            ids, inputs = uploads.read_selected(connection, upload_id, indices)
+        else:
+            ids, inputs = uploads.read_range(connection, upload_id, span.start, span.stop)
         secret = read_noise_secret(connection) if job.classifier_id else b""
     if len(ids) < len(span) or options is None:  # the job ended, and its inputs are being removed
         raise LeaseLost
@@ -69,7 +73,7 @@ def answer(
         secret=secret,
         shared=SharedFeatures(find_shared),
     )
-    meter = _Meter(place, turn, device, is_first)
+    meter = Meter(place, turn, device, is_first)
     try:
         result = run_chunk(job.kind, encoder, request)
     except LeaseLost as lost:
@@ -98,7 +102,7 @@ def answer(
     return ResultPart(span.start, entries, features), seconds
 
 
-class _Meter:
+class Meter:
     """Measures a chunk's work from now on."""
 
     def __init__(self, place: Workplace, turn: Turn, device: str, is_first: bool) -> None:

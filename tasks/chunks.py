@@ -3,7 +3,7 @@
 import itertools
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,11 +17,11 @@ from db.queue import leases, lifecycle
 from db.queue.leases import Claim, Taker, Vacancy
 from reaas.errors import ReaasError, lacks_memory, machine_fault
 from tasks.answers import answer
-from tasks.queue import RUN_CHUNK, SEARCH, wake
+from tasks.queue import QUEUES, RUN_CHUNK, SEARCH, wake
+from tasks.trainings import take_step
 from tasks.turns import Rota, Turn
-from tasks.workplace import MOST_CHUNKS, LeaseLost, Workplace, workplace
+from tasks.workplace import MOST_CHUNKS, RETRY_PAUSE, LeaseLost, Workplace, workplace
 
-RETRY_PAUSE = 0.5
 # A message costs more than a small chunk. So a task goes on to further chunks for this long.
 TASK_SECONDS = 0.5
 LONG_CHUNKS = 2  # a chunk is long once it has run for this many times `chunk_seconds`
@@ -78,6 +78,10 @@ def run_next_chunk(task: Task, queue: str) -> None:
                 Rota(host, place.threads).run(claim)
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
+            # It may have added a purchase or a step, which would else wait for the scheduler.
+            if claim.job.is_training or (claim.job.parent_id and not claim.more_waiting):
+                for own in QUEUES:
+                    wake(task.app, own, unless_waiting=1)
             if not claim.more_waiting or time.monotonic() > deadline:
                 break
 
@@ -156,32 +160,24 @@ def run_claim(place: Workplace, turn: Turn, device: str) -> None:
             check_lease()
 
         try:
+            if turn.claim.job.is_training:
+                about.info("step finished", counted=take_step(place, turn, device, checkpoint))
+                return
             part, seconds = answer(place, turn, device, checkpoint)
         except LeaseLost as lost:
-            _persist(place, lifecycle.abandon_chunk, chunk, lost.seconds)
+            place.persist(lifecycle.abandon_chunk, chunk, lost.seconds)
             about.info("chunk abandoned")
         except Exception as error:
             fault = machine_fault(error)
-            if fault and lacks_memory(fault):  # other work, or a part of this, may still fit
-                _persist(place, leases.requeue_in_pieces, chunk, chunk.strikes)
+            if fault and lacks_memory(fault) and turn.claim.job.is_training:
+                place.persist(leases.give_back, chunk, leases.CRASHED)  # a step has no parts
+            elif fault and lacks_memory(fault):  # other work, or a part of this, may still fit
+                place.persist(leases.requeue_in_pieces, chunk, chunk.strikes)
             if fault or not isinstance(error, ReaasError):
                 raise
             about.error("chunk failed", error=str(error))  # another try would meet it again
-            _persist(place, leases.fail_chunk, chunk, str(error))
+            place.persist(leases.fail_chunk, chunk, str(error))
         else:
             _ = part.text  # before the transaction: counterexamples take seconds to write out
-            counted = _persist(place, lifecycle.finish_chunk, chunk, part, seconds)
+            counted = place.persist(lifecycle.finish_chunk, chunk, part, seconds)
             about.info("chunk finished", seconds=round(seconds, 4), counted=counted)
-
-
-def _persist(place: Workplace, change: Callable[..., Any], *arguments: Any) -> Any:
-    """Outlast a short outage rather than lose work done. The fence makes a repeat harmless."""
-    deadline = time.monotonic() + place.config.lease_seconds
-    while True:
-        try:
-            with place.database.writing() as connection:
-                return change(connection, *arguments)
-        except OUTAGES:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(RETRY_PAUSE)

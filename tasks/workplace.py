@@ -13,7 +13,7 @@ import structlog
 from celery import Celery
 from sqlalchemy.exc import NoResultFound
 
-from db.database import Database, cause_of
+from db.database import OUTAGES, Database, cause_of
 from db.queue import leases
 from db.queue.fairness import NOTICEABLE_SECONDS
 from db.rows import ChunkRow, JobRow
@@ -22,6 +22,7 @@ from models.encoder import OPTIONAL_METHODS, installed_optional_methods
 from tasks.config import Config
 from tasks.turns import Loader
 
+RETRY_PAUSE = 0.5
 LONGEST_PAUSE = 2.0  # between renewals, and so before a cancel is noticed
 _LEAST_HEAD_BYTES = 100_000  # what a head is counted as, so that tiny ones cannot pile up
 MOST_CHUNKS = 6  # that one process holds in memory at once
@@ -190,6 +191,18 @@ class Workplace:
         self.renewer = Renewer(database, config.lease_seconds)
         self.speeds, self.loader = Speeds(config.chunk_seconds), Loader()
         self.threads = ThreadPoolExecutor(MOST_CHUNKS, "chunk")
+
+    def persist(self, change: Callable[..., Any], *arguments: Any) -> Any:
+        """Outlast a short outage rather than lose work done. The fence makes a repeat harmless."""
+        deadline = time.monotonic() + self.config.lease_seconds
+        while True:
+            try:
+                with self.database.writing() as connection:
+                    return change(connection, *arguments)
+            except OUTAGES:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(RETRY_PAUSE)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import signal
 import threading
 import time
@@ -22,6 +23,7 @@ ACCOUNTS = ("ada", "bo", "cy")
 SETTINGS = {
     "lease_seconds": 2,
     "chunk_seconds": 0.002,
+    "max_classifiers": 10_000,
     "blob_grace_seconds": 20,
     "webhook_timeout_seconds": 2,
     "webhook_retry_seconds": ",".join(["1"] * 200),
@@ -149,17 +151,22 @@ def run_faults(stack, s3=None, count=None, seed=0, light=1, go_on=lambda _: True
         queries = sum(tenant.check(receiver) for tenant in tenants)
         announced = {job_id for tenant in tenants for job_id in tenant.jobs}
         accepted = announced | {job_id for tenant in tenants for job_id in tenant.embedded}
-        assert {row.id for row in stack.rows("SELECT id FROM jobs")} == accepted
+        kinds_by_id = dict(stack.rows("SELECT id, kind FROM jobs WHERE parent_id IS NULL"))
+        assert kinds_by_id.keys() == accepted
         assert stack.rows("SELECT sum(queries) FROM usage") == [(queries,)]
         assert stack.rows("SELECT count(*) FROM deliveries") == [(len(announced),)]
         assert stack.rows("SELECT id FROM chunks") == []
+        assert stack.rows("SELECT id FROM jobs WHERE finished_at IS NULL") == []
     log = stack.log.read_text()
+    broken_off = [line for line in log.splitlines() if re.search("lease expired|given back", line)]
+    trainings = [job_id for job_id, kind in kinds_by_id.items() if kind == "trainings"]
     return {
         "faults": dict(inflicted),
-        "jobs": dict(stack.rows("SELECT kind, count(*) FROM jobs GROUP BY kind")),
+        "jobs": dict(Counter(kinds_by_id.values())),
         "queries": queries,
         "leases expired": log.count('"lease expired"'),
         "chunks given back": log.count('"chunk given back"'),
+        "of both, in trainings": sum(own in line for own in trainings for line in broken_off),
         "late results refused": log.count('"counted": false'),
         "outages of S3 met": log.count('"blob store unreachable"'),
         "orphans in the last sweep": orphans,

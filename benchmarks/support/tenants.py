@@ -10,7 +10,7 @@ import jwt
 import numpy as np
 
 from benchmarks.support.servers import wait_until
-from benchmarks.support.tiny import DIMENSION, npz_bytes, png_input, random_images
+from benchmarks.support.tiny import DIMENSION, coloured_images, npz_bytes, png_input, random_images
 from reaas import verify_webhook
 
 JOBS_IN_FLIGHT = 2
@@ -45,6 +45,8 @@ class Tenant:
             self.send("PUT", f"/v1/classifiers/{name}", content=head)
         upload, photos = self.upload(), [*map(png_input, self._images[:4])]
         inline = [*photos, {"image": "bm8gaW1hZ2U="}]
+        images, labels = coloured_images(16, seed)
+        signs = self.post("uploads", content=npz_bytes(images, labels=labels)).json()["id"]
         radii = [None if i % 7 == 0 else 0.1 + i / 400 for i in range(400)]
         self.requests = [
             ("features", {"upload": None}),  # a new one each time
@@ -54,6 +56,7 @@ class Tenant:
             ("f2iperturb", {"inputs": inline, "feature_radii": [0.5] * 5, "method": "crown"}),
             ("predictions", {"inputs": inline, "classifier": "margin", "method": "lipschitz"}),
             ("predictions", {"inputs": inline, "classifier": "noise", "max_draws": 100}),
+            ("trainings", {"upload": signs, "threat": "sticker", "split": 0.25}),
             ("verifications", {"inputs": photos, "negatives": 2, "verifier": "lipschitz"}),
         ]
         uris = [f"data:image/png;base64,{photo['image']}" for photo in photos]
@@ -79,9 +82,10 @@ class Tenant:
         number = (self._first + len(self.jobs)) % len(self.requests)
         route, body = self.requests[number]
         fresh = {"upload": self.upload()} if route == "features" else {}
-        job_id = self.post(route, json=body | fresh | {"webhook_url": self.webhook_url}).json()[
-            "id"
-        ]
+        named = {"classifier": f"trained-{len(self.jobs)}"} if route == "trainings" else {}
+        job_id = self.post(
+            route, json=body | fresh | named | {"webhook_url": self.webhook_url}
+        ).json()["id"]
         self.jobs[job_id] = number
         if fresh:  # the job must keep it alive
             self.delete_upload(fresh["upload"])
@@ -135,6 +139,15 @@ class Tenant:
         assert (account["used"], account["reserved"]) == (queries, 0)
         return queries
 
+    def _check_training(self, job):
+        """It paid only for what its pipeline used, and hosted the head of its report, once."""
+        summary = job["summary"]
+        assert job["queries"] == summary["queries_spent"]["total"]
+        hosted = self.send("GET", f"/v1/classifiers/{summary['hosted_as']}").json()
+        assert hosted["versions"] == [summary["classifier_digest"]]
+        report = self.send("GET", f"/v1/jobs/{job['id']}/report").text
+        assert summary["classifier_digest"] in report
+
     def _check_job(self, job_id, keys):
         job, found = self.ended(job_id), self.results(job_id)
         first, expected = self.expected[self.jobs[job_id]]
@@ -149,6 +162,9 @@ class Tenant:
             assert job["queries"] == np.nansum(found["draws"]) > 0
             return job["queries"]
         assert job["queries"] == first["queries"]
+        if job["kind"] == "trainings":
+            self._check_training(job)
+            np.testing.assert_allclose(found.pop("confidence"), expected["confidence"], atol=1e-3)
         for name, values in found.items():
             if values.dtype.kind == "f":  # a split chunk searches in other company
                 tolerance = 1e-2 if job["method"] == "crown" else 1e-6

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from reaas.certification.methods.bounds.head import load_head as load_head
     from reaas.certification.methods.bounds.training import train_head as train_head
     from reaas.certification.pipeline import certify as certify
-    from reaas.certification.requirements import RequirementMissed as RequirementMissed
     from reaas.errors import ReaasError as ReaasError
+    from reaas.errors import RequirementMissed as RequirementMissed
     from reaas.estimator import CertifiedClassifier as CertifiedClassifier
     from reaas.sdk.client import Client as Client
     from reaas.sdk.jobs import Job as Job
@@ -23,7 +23,7 @@ _MODULES = {
     "Client": "reaas.sdk.client",
     "Job": "reaas.sdk.jobs",
     "ReaasError": "reaas.errors",
-    "RequirementMissed": "reaas.certification.requirements",
+    "RequirementMissed": "reaas.errors",
     "certify": "reaas.certification.pipeline",
     "load_head": "reaas.certification.methods.bounds.head",
     "train_head": "reaas.certification.methods.bounds.training",

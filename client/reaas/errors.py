@@ -1,6 +1,8 @@
 """Failures that a user can act on. A command prints one as a single line."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 # How the warning begins for an encoder that offers F2IPerturb to no purpose.
 USELESS_RADII = "F2IPerturb's radii would be too small to use"
@@ -76,3 +78,19 @@ class OptionError(ReaasError):
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"--{field.replace('_', '-')} {problem}")
         self.field, self.problem = field, problem
+
+
+class RequirementMissed(ReaasError):
+    """The run is finished and written, and has this `summary`. The command exits with 3."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        missed = (
+            f"{entry['figure']} is {entry['value']:.4g}, and {entry['least']:g} is required"
+            for entry in missed_requirements(summary)
+        )
+        super().__init__("; ".join(missed))
+        self.summary = summary
+
+
+def missed_requirements(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [entry for entry in summary["requirements"] if not entry["met"]]

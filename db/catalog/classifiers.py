@@ -18,6 +18,7 @@ from sqlalchemy import (
     select,
     update,
 )
+from sqlalchemy.exc import NoResultFound
 
 from db.catalog import encoders
 from db.customers import quotas
@@ -25,11 +26,12 @@ from db.customers.accounts import Caller
 from db.database import Database, new_id, now
 from db.errors import Refusal, invalid, not_found
 from db.rows import EncoderRow, TypedRow
-from db.storage.encoder_files import StoredFile, keep_file, loosen, stage_file
-from db.tables import classifiers, encoder_files, jobs, noise_secret
+from db.storage.encoder_files import StoredFile, find_file, keep_file, loosen, read_file, stage_file
+from db.tables import accounts, classifiers, encoder_files, jobs, noise_secret
 from kinds.predictions import examine_head
 from reaas.certification.head_file import HeadFacts
 from reaas.certification.methods import method_of
+from reaas.errors import LimitError
 from reaas.schemas import Classifier, Limits
 from reaas.schemas.classifiers import name_error
 
@@ -64,6 +66,14 @@ class ClassifierRow(TypedRow):
     created_at: datetime
 
 
+@dataclass(frozen=True)
+class NewVersion:
+    name: str
+    digest: str
+    head: HeadFacts
+    file: StoredFile  # staged
+
+
 def put_classifier(
     database: Database, caller: Caller, name: str, content: bytes, limits: Limits
 ) -> tuple[ClassifierRow, bool]:
@@ -72,23 +82,47 @@ def put_classifier(
         raise invalid("name", error)
     head, content = examine_head(content)
     digest = hashlib.sha256(content).hexdigest()
-    own = {"account_id": caller.account_id, "name": name, "digest": digest}
     with database.writing() as connection:
-        encoder = encoder_of(connection, caller.account, head, "body")
-        threat = _checked_threat(head, encoder)
-        if known := _put_again(connection, own):
+        _checked_threat(head, encoder_of(connection, caller.account, head, "body"))
+        if known := _put_again(connection, caller.account_id, name, digest):
             return known, False
-        _admit(connection, caller.account_id, len(content), limits)
-    file = stage_file(database, content)
+        admit_version(connection, caller.account_id, len(content), limits)
+    version = NewVersion(name, digest, head, stage_file(database, content))
     with database.writing() as connection:
-        if known := _put_again(connection, own):
-            return known, False
-        _admit(connection, caller.account_id, len(content), limits)
-        row = own | {"id": new_id("head"), "encoder": encoder.name, "modality": encoder.modality}
-        row |= {"threat": threat, "head": asdict(head), "bytes": len(content), "created_at": now()}
-        keep_file(connection, str(row["id"]), file)
-        added = connection.execute(insert(classifiers).returning(classifiers), row).one()
-    return _typed(added), True
+        return add_version(connection, caller.account_id, version, limits)
+
+
+def stage_version(database: Database, name: str, content: bytes, limits: Limits) -> NewVersion:
+    """Of a head that the service trained. It meets the same checks as a stranger's."""
+    if len(content) > limits.max_head_bytes:
+        raise LimitError(f"it has {len(content):,} bytes; the limit is {limits.max_head_bytes:,}")
+    head, content = examine_head(content)
+    digest = hashlib.sha256(content).hexdigest()
+    return NewVersion(name, digest, head, stage_file(database, content))
+
+
+def add_version(
+    connection: Connection, account_id: int, version: NewVersion, limits: Limits
+) -> tuple[ClassifierRow, bool]:
+    name, head, size = version.name, version.head, version.file.bytes
+    account = connection.execute(select(accounts.c.name).filter_by(id=account_id)).scalar_one()
+    encoder = encoder_of(connection, account, head, "body")
+    if known := _put_again(connection, account_id, name, version.digest):
+        return known, False
+    admit_version(connection, account_id, size, limits)
+    row = {"id": new_id("head"), "account_id": account_id, "name": name, "digest": version.digest}
+    row |= {"encoder": encoder.name, "modality": encoder.modality, "head": asdict(head)}
+    row |= {"threat": _checked_threat(head, encoder), "bytes": size, "created_at": now()}
+    keep_file(connection, str(row["id"]), version.file)
+    return _typed(connection.execute(insert(classifiers).returning(classifiers), row).one()), True
+
+
+def admit_version(connection: Connection, account_id: int, size: int, limits: Limits) -> None:
+    count = connection.scalar(_OWN.with_only_columns(func.count()), {"account_id": account_id})
+    if (count or 0) >= limits.max_classifiers:
+        message = f"the account has {count:,} versions of classifiers, the limit: delete one"
+        raise Refusal("storage_full", message)
+    quotas.admit_bytes(quotas.read_standing(connection, account_id), size, limits)
 
 
 def get_classifier(connection: Connection, account_id: int, called: str) -> ClassifierRow:
@@ -97,6 +131,15 @@ def get_classifier(connection: Connection, account_id: int, called: str) -> Clas
     if row is None:
         raise not_found("classifier", called)
     return _typed(row)
+
+
+def read_head(connection: Connection, account_id: int, called: str) -> bytes:
+    """Examined again: one from an earlier release has its words in the order of its texts."""
+    version = get_classifier(connection, account_id, called)
+    try:
+        return examine_head(read_file(connection, find_file(connection, version.id)))[1]
+    except (NoResultFound, KeyError):  # deleted just now
+        raise not_found("classifier", called) from None
 
 
 def list_classifiers(connection: Connection, account_id: int) -> list[Classifier]:
@@ -165,20 +208,15 @@ def _checked_threat(head: HeadFacts, encoder: EncoderRow) -> str:
     return method.threat_on(described).name
 
 
-def _put_again(connection: Connection, own: dict[str, Any]) -> ClassifierRow | None:
+def _put_again(
+    connection: Connection, account_id: int, name: str, digest: str
+) -> ClassifierRow | None:
     """Lock the account. If the name has this version already, make it the current one."""
-    quotas.lock_account(connection, own["account_id"])
+    quotas.lock_account(connection, account_id)
+    own = {"account_id": account_id, "name": name, "digest": digest}
     again = update(classifiers).filter_by(**own, deleted_at=None).values(created_at=now())
     row = connection.execute(again.returning(classifiers)).first()
     return _typed(row) if row else None
-
-
-def _admit(connection: Connection, account_id: int, size: int, limits: Limits) -> None:
-    count = connection.scalar(_OWN.with_only_columns(func.count()), {"account_id": account_id})
-    if (count or 0) >= limits.max_classifiers:
-        message = f"the account has {count:,} versions of classifiers, the limit: delete one"
-        raise Refusal("storage_full", message)
-    quotas.admit_bytes(quotas.read_standing(connection, account_id), size, limits)
 
 
 def _versions(connection: Connection, account_id: int) -> dict[str, list[tuple[str, str]]]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, case, func, insert, select, update
+from sqlalchemy import Connection, Row, case, func, insert, select, update
 
 from db import tables
 from db.database import now
@@ -35,16 +35,16 @@ def served_encoders(connection: Connection, account: str | None = None) -> list[
     )
     defaults = {row.modality: row.id for row in reversed(rows) if not row.accounts}
     return [
-        EncoderRow.of(
-            row,
-            facts=EncoderFacts.from_json(row.facts),
-            terms=row.facts["terms"],
-            accounts=row.accounts or [],
-            is_default=defaults.get(row.modality) == row.id,
-        )
+        _typed(row, is_default=defaults.get(row.modality) == row.id)
         for row in rows
         if account is None or not row.accounts or account in row.accounts
     ]
+
+
+def registered_as(connection: Connection, name: str, digest: str) -> EncoderRow:
+    """For a job that was accepted: the encoder may since have been renamed or retired."""
+    newest = select(encoders).filter_by(digest=digest).order_by(encoders.c.id.desc()).limit(1)
+    return _typed(connection.execute(newest).one(), name=name, is_default=False)
 
 
 def resolve_encoder(
@@ -179,6 +179,11 @@ def make_default(connection: Connection, name: str) -> None:
 def retire_encoder(connection: Connection, name: str) -> None:
     """Take no more jobs for it. Its file stays, for the jobs already accepted."""
     _update(connection, name, retired_at=now())
+
+
+def _typed(row: Row, **known: Any) -> EncoderRow:
+    facts, terms = EncoderFacts.from_json(row.facts), row.facts["terms"]
+    return EncoderRow.of(row, facts=facts, terms=terms, accounts=row.accounts or [], **known)
 
 
 def _as_json(facts: EncoderFacts, terms: str | None) -> dict[str, Any]:

@@ -181,7 +181,7 @@ class Holding:
 
     @classmethod
     def of(cls, job: JobRow) -> "Holding":
-        active = int(job.finished_at is None)
+        active = int(job.finished_at is None and job.parent_id is None)
         return cls(active, job.reserved_queries, job.reserved_seconds, job.stored_bytes)
 
     def __sub__(self, other: "Holding") -> "Holding":

@@ -45,8 +45,8 @@ def record_usage(
         "day": at.date(),
         "key": job.key_id,
         "encoder": job.encoder,
-        "kind": job.kind,
-        "method": job.method or "",
+        "kind": "trainings" if job.parent_id else job.kind,
+        "method": job.kind if job.parent_id else job.method or "",
         "queries": queries,
         "compute_seconds": seconds,
     }
@@ -96,7 +96,8 @@ def usage_by_account(
     """Every account whose name contains `search`, idle ones included, in order of name."""
     days = days_of(month)
     billed = daily_usage.c.account_id == accounts.c.id, daily_usage.c.day.between(days[0], days[-1])
-    active = select(func.count()).where(jobs.c.account_id == accounts.c.id)
+    own = jobs.c.account_id == accounts.c.id, jobs.c.parent_id.is_(None)
+    active = select(func.count()).where(*own)
     query = select(accounts).filter_by(**columns)
     for name in ("queries", "compute_seconds"):
         total = select(func.coalesce(func.sum(daily_usage.c[name]), 0)).where(*billed)

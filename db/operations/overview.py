@@ -9,7 +9,7 @@ from db.customers.accounts import NOT_PAUSED
 from db.database import newest_first, now
 from db.errors import not_found
 from db.operations.search import Search
-from db.queue.jobs import UNEXPIRED
+from db.queue.jobs import IS_NO_PURCHASE, SHOWN
 from db.rows import DeliveryRow, JobRow
 from db.tables import (
     FAILED_JOB,
@@ -52,7 +52,7 @@ _OWNED_JOBS = (
     select(jobs, accounts.c.name.label("account"))
     .add_columns(_PAUSED.label("paused"))
     .join_from(jobs, accounts)
-    .where(UNEXPIRED)
+    .where(SHOWN)
 )
 
 
@@ -75,8 +75,8 @@ def job_counts(connection: Connection) -> dict[str, int]:
     """Jobs queued, running, paused, and failed but not yet removed."""
     state = case((_PAUSED, "paused"), else_=jobs.c.status).label("state")
     active = select(state, func.count()).join_from(jobs, accounts)
-    active = active.where(jobs.c.finished_at.is_(None)).group_by(text("state"))
-    failed = select(func.count()).select_from(jobs).where(text(FAILED_JOB))
+    active = active.where(jobs.c.finished_at.is_(None), IS_NO_PURCHASE).group_by(text("state"))
+    failed = select(func.count()).select_from(jobs).where(text(FAILED_JOB), IS_NO_PURCHASE)
     counts = dict.fromkeys(("queued", "running", "paused"), 0)
     counts["failed"] = connection.execute(failed).scalar_one()
     return counts | dict(connection.execute(active).all())
@@ -89,7 +89,7 @@ def failing_delivery_counts(connection: Connection) -> dict[str, int]:
 
 
 def count_jobs_with_failures(connection: Connection) -> int:
-    query = select(func.count()).where(text(JOB_WITH_FAILURES), UNEXPIRED).select_from(jobs)
+    query = select(func.count()).where(text(JOB_WITH_FAILURES), SHOWN).select_from(jobs)
     return connection.execute(query, {"now": now()}).scalar_one()
 
 
@@ -143,7 +143,7 @@ def find_deliveries(
         select(deliveries, accounts.c.name.label("account"))
         .add_columns(jobs.c.id.is_not(None).label("has_job"))
         .join_from(deliveries, accounts)
-        .outerjoin(jobs, (jobs.c.id == deliveries.c.job_id) & UNEXPIRED)
+        .outerjoin(jobs, (jobs.c.id == deliveries.c.job_id) & SHOWN)
     )
     for column, wanted in ((accounts.c.name, account), (deliveries.c.job_id, job_id)):
         query = query if wanted is None else query.where(column == wanted)

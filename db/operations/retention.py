@@ -10,6 +10,7 @@ from db.customers import quotas
 from db.database import now
 from db.storage.blobs import block_key, features_key, store_of
 from db.storage.encoder_files import PIECE_BYTES, StoredFile
+from db.storage.job_files import drop_job_files
 from db.tables import (
     UPLOAD_IS_UNUSED,
     blocks,
@@ -35,6 +36,9 @@ def remove_jobs(connection: Connection) -> bool:
     if not ids:
         return False
     quotas.release_bytes(connection, jobs.c.stored_bytes, ids)
+    trainings = select(jobs.c.id).where(jobs.c.id.in_(ids)).filter_by(kind="trainings")
+    for training in connection.scalars(trainings).all():
+        drop_job_files(connection, training)
     removed = _remove(connection, ids, jobs.c.id, results.c.job_id, features_key)
     return removed < len(ids) or len(ids) == ROWS_A_STEP
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, or_, select, text
@@ -23,11 +24,14 @@ BULKY_OPTION_BYTES = 16 << 10  # a job's row is read at every poll, and rewritte
 
 _ADD_JOB = insert(jobs)
 _COUNTERS = ("done", "failed", "skipped", "queries", "compute_seconds", "result_bytes")
-UNEXPIRED = or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now"))
-_VISIBLE = select(jobs).where(jobs.c.account_id == bindparam("account_id"), UNEXPIRED)
+IS_NO_PURCHASE = jobs.c.parent_id.is_(None)  # nobody sees those that a training makes
+SHOWN = IS_NO_PURCHASE & or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > bindparam("now"))
+_VISIBLE = select(jobs).where(jobs.c.account_id == bindparam("account_id"), SHOWN)
 _BY_ID = _VISIBLE.where(jobs.c.id == bindparam("id"))
 _BY_KEY = _VISIBLE.where(jobs.c.idempotency_key == bindparam("key"))
 OPTIONS_APART = "apart"  # among a job's options: the largest are in `job_options`
+SELECTED = "selected"  # among them too: the indices in its upload, if it is for only some inputs
+PURCHASE_MARK = "."  # a purchase's id is its training's, this, and more
 
 
 @dataclass(frozen=True)
@@ -41,31 +45,56 @@ class NewJob:
     idempotency: Idempotency | None
     withheld: bool = False  # see `db.queue.billing`
     test_upload: str | None = None
+    summary: dict[str, Any] | None = None  # of a dry run, which ends as it is stored
+
+    @property
+    def seconds(self) -> float:
+        return sum(span.seconds for span in self.plan.spans)
+
+    @cached_property
+    def options_apart(self) -> tuple[dict[str, Any], str]:
+        return _set_apart(self.plan.options)
+
+    @property
+    def stored_bytes(self) -> int:
+        own = [] if isinstance(self.inputs, str) else self.inputs
+        bulky = self.options_apart[1]
+        return self.plan.result_bytes + len(bulky) + sum(block.stored_bytes for block in own)
 
 
 def admit_job(
     connection: Connection, caller: Caller, new: NewJob, standing: quotas.Standing, limits: Limits
 ) -> JobRow:
     """Under the account's lock, store a job and its inputs, or raise why it cannot be accepted."""
-    account_id, plan, encoder = caller.account_id, new.plan, new.encoder
+    account_id, plan = caller.account_id, new.plan
     if plan.classifier_id:
         classifiers.hold_classifier(connection, account_id, plan.classifier_id)
-    seconds = sum(span.seconds for span in plan.spans)
-    options, bulky = _set_apart(plan.options)
-    own = [] if isinstance(new.inputs, str) else new.inputs
-    stored_bytes = plan.result_bytes + len(bulky) + sum(block.stored_bytes for block in own)
-    quotas.admit_work(standing, plan.queries, seconds, limits)
-    quotas.admit_bytes(standing, stored_bytes, limits)
+    quotas.admit_work(standing, plan.queries, new.seconds, limits)
+    quotas.admit_bytes(standing, new.stored_bytes, limits)
+    for upload_id in (new.inputs, new.test_upload):
+        if isinstance(upload_id, str):
+            uploads.get_upload(connection, account_id, upload_id, hold=True)
+    return store_job(connection, account_id, caller.key_id, new, limits.retention_days * 86400)
+
+
+def store_job(
+    connection: Connection,
+    account_id: int,
+    key_id: str,
+    new: NewJob,
+    retention_seconds: float,
+    **own: str,
+) -> JobRow:
+    """A training's purchase has its `own` id and parent."""
+    plan, encoder, (options, bulky) = new.plan, new.encoder, new.options_apart
     if isinstance(new.inputs, str):
-        upload_id = uploads.get_upload(connection, account_id, new.inputs, hold=True).id
+        upload_id = new.inputs
     else:
-        upload_id = uploads.store_inline(connection, account_id, encoder.modality, own)
-    if new.test_upload:
-        uploads.get_upload(connection, account_id, new.test_upload, hold=True)
+        upload_id = uploads.store_inline(connection, account_id, encoder.modality, new.inputs)
     row: dict[str, Any] = {
         "id": new_id("job"),
         "account_id": account_id,
-        "key_id": caller.key_id,
+        "key_id": key_id,
         "upload_id": upload_id,
         "kind": plan.kind,
         "method": plan.method,
@@ -83,14 +112,15 @@ def admit_job(
         **dict.fromkeys(("progress", "parent_id")),
         "test_upload_id": new.test_upload,
         "tally": {},
-        "stored_bytes": stored_bytes,
+        "stored_bytes": new.stored_bytes,
         "withheld": new.withheld,
         "classifier_id": plan.classifier_id,
         "reserved_queries": plan.queries,
-        "reserved_seconds": seconds,
+        "reserved_seconds": new.seconds,
         "pace": plan.pace,
-        "retention_seconds": limits.retention_days * 86400,
+        "retention_seconds": retention_seconds,
         "created_at": now(),
+        **own,
     }
     connection.execute(_ADD_JOB, row | key_columns(new.idempotency))
     if bulky:
@@ -166,5 +196,6 @@ def describe(job: JobRow) -> Job:
         summary=job.summary,
     )
     if job.progress:
-        described.progress = Stage(**job.progress)
+        share = job.queries / max(job.options["expected_queries"], 1)
+        described.progress = Stage(**job.progress, share=min(share, 0.99))
     return described

@@ -31,6 +31,7 @@ from db.storage.results import ResultPart
 from db.tables import chunks, jobs, workers
 from kinds.planning import carve, split
 from kinds.registry import KINDS
+from reaas.progress import printable
 
 # Strikes against a chunk. A crash that the worker saw is probably the chunk's doing. A lease that
 # merely ran out is probably not, yet must count a little: one input might take a machine down.
@@ -38,6 +39,7 @@ BLAMELESS, LOST, CRASHED = 0, 1, 5
 SPLIT_AT, FAIL_AT = 2 * CRASHED, 5 * CRASHED
 PIECES = 8
 FATAL_INPUT = "this input crashed its worker or ran out of time, again and again"
+FATAL_STEP = "fitting crashed its worker, or ran out of time or memory, again and again"
 LEFT_TO_IDLE = timedelta(seconds=0.03)  # a busy process leaves a new job this long to an idle one
 # A CPU leaves inputs of more than these seconds to a GPU, but not for ever: that may be broken.
 GPU_INPUT_SECONDS, LEFT_TO_GPUS = 2.0, timedelta(seconds=60)
@@ -228,11 +230,16 @@ def requeue_in_pieces(connection: Connection, chunk: ChunkRow, strikes: int) -> 
 
 
 def fail_chunk(connection: Connection, chunk: ChunkRow, message: str) -> None:
-    upload_id = connection.scalar(select(jobs.c.upload_id).filter_by(id=chunk.job_id))
-    if upload_id is None:  # the job has ended
-        lifecycle.take_chunk(connection, chunk)
+    """Its inputs fail, and the job goes on. A training cannot go on without its step."""
+    found = connection.execute(
+        select(jobs.c["upload_id", "kind"]).filter_by(id=chunk.job_id)
+    ).first()
+    if found is None or found.upload_id is None or found.kind == "trainings":
+        if training := lifecycle.take_chunk(connection, chunk):  # any other job has ended
+            error = FATAL_STEP if message == FATAL_INPUT else printable(message)
+            lifecycle.end_job(connection, training, {"status": "failed", "error": error})
         return
-    ids = uploads.read_ids(connection, upload_id, chunk.start, chunk.stop)
+    ids = uploads.read_ids(connection, found.upload_id, chunk.start, chunk.stop)
     arguments = chunk.arguments
     entries = [
         {

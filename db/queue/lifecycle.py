@@ -1,7 +1,7 @@
 """Every change to a job's state. Each function runs inside its caller's one transaction.
 
-Locks are taken in one order, so that no two transactions wait on each other: account, job, chunk,
-the day's usage, turn, pace, holdings.
+Locks are taken in one order, so that no two transactions wait on each other: account, training,
+job, chunk, the day's usage, turn, pace, holdings.
 """
 
 import json
@@ -20,9 +20,18 @@ from db.customers.quotas import Holding
 from db.database import free_key, now
 from db.queue import billing, end_notices, fairness
 from db.queue.billing import UNCOLLECTED_LIFE
-from db.queue.jobs import OPTIONS_APART, NewJob, admit_job, describe, find_repeat, get_job
+from db.queue.jobs import (
+    OPTIONS_APART,
+    PURCHASE_MARK,
+    NewJob,
+    admit_job,
+    describe,
+    find_repeat,
+    get_job,
+)
 from db.rows import ChunkRow, JobRow
 from db.storage import results
+from db.storage.job_files import JOURNAL, drop_job_files
 from db.tables import chunks, job_options, jobs
 from kinds.planning import Span
 from kinds.registry import KINDS
@@ -49,6 +58,7 @@ HELD = and_(
     chunks.c.lease == bindparam("held"),
 )
 _TAKE_CHUNK = delete(chunks).where(HELD)
+STEP_SECONDS = 1.0  # what a training's step is taken to need, until it has been measured
 
 
 def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limits) -> JobRow:
@@ -61,9 +71,21 @@ def submit_job(connection: Connection, caller: Caller, new: NewJob, limits: Limi
             return repeat
         free_key(connection, jobs, caller.account_id, new.idempotency.key)
     job = admit_job(connection, caller, new, standing, limits)
-    add_chunks(connection, job, new.queue, new.plan.spans, new.plan.bulk)
     quotas.add_holding(connection, job.account_id, Holding.of(job))
+    if new.summary is not None:
+        return end_job(connection, job, {"status": "succeeded", "summary": new.summary})
+    if job.is_training:
+        add_step(connection, job)
+    else:
+        add_chunks(connection, job, new.queue, new.plan.spans, new.plan.bulk)
     return job
+
+
+def add_step(connection: Connection, training: JobRow) -> None:
+    """A chunk of one input, which is never cut. Its `start` is the step's number."""
+    number = int((training.tally or {}).get("steps", 0))
+    step = Span(number, number + 1, STEP_SECONDS, None)
+    add_chunks(connection, training, training.options["queue"], [step], bulk=True)
 
 
 def add_chunks(
@@ -89,6 +111,9 @@ def take_chunk(connection: Connection, chunk: ChunkRow, seconds: float = 0.0) ->
 
     Nor is a job returned that has ended. If its owner ended it, they pay the chunk's `seconds`.
     """
+    training, is_purchase, _ = chunk.job_id.partition(PURCHASE_MARK)
+    if is_purchase:
+        connection.execute(_LOCK, {"job_id": training})
     locked = connection.execute(_LOCK, {"job_id": chunk.job_id}).first()
     if not (locked and connection.execute(_TAKE_CHUNK, holding(chunk)).rowcount):
         return None
@@ -96,8 +121,7 @@ def take_chunk(connection: Connection, chunk: ChunkRow, seconds: float = 0.0) ->
     if job.is_withdrawn and seconds:
         usage.record_usage(connection, job, chunk.start, 0, seconds, now())
         fairness.correct_turn(connection, chunk.queue, job.account_id, seconds - chunk.seconds)
-        total = job.compute_seconds + seconds
-        connection.execute(_CHANGE, {"job_id": job.id, "compute_seconds": total})
+        change_job(connection, job, {"compute_seconds": job.compute_seconds + seconds})
     return None if job.finished_at else job
 
 
@@ -147,11 +171,11 @@ def finish_chunk(
     if done:
         fairness.learn_pace(connection, job, chunk.seconds, seconds)
     if job.done + job.failed + job.skipped + len(part.entries) < job.total:
-        _change(connection, job, changes)
+        change_job(connection, job, changes)
     elif changes["failed"] and not changes["done"]:
-        _end(connection, job, changes | {"status": "failed", "error": _why(connection, job)})
+        end_job(connection, job, changes | {"status": "failed", "error": _why(connection, job)})
     else:
-        _end(connection, job, changes | {"status": "succeeded"})
+        end_job(connection, job, changes | {"status": "succeeded"})
     return True
 
 
@@ -163,13 +187,16 @@ def cancel_job(
     Without a `reason` it is the customer's own doing, and the seconds that it wastes are billed.
     """
     connection.execute(_LOCK.filter_by(account_id=account_id), {"job_id": job_id})
-    job = get_job(connection, account_id, job_id)
+    return _cancel(connection, get_job(connection, account_id, job_id), reason)
+
+
+def _cancel(connection: Connection, job: JobRow, reason: str | None) -> JobRow:
     if job.finished_at:
         return job
     connection.execute(delete(chunks).filter_by(job_id=job.id, lease=None))
     if job.withheld and job.compute_seconds and reason is None:  # no chunk starts at the total
         usage.record_usage(connection, job, job.total, 0, job.compute_seconds, now())
-    return _end(connection, job, {"status": "cancelled", "error": reason})
+    return end_job(connection, job, {"status": "cancelled", "error": reason})
 
 
 def delete_job(connection: Connection, account_id: int, job_id: str) -> None:
@@ -183,12 +210,39 @@ def columns_of(span: Span) -> dict[str, Any]:
     return vars(span) | {"arguments": arguments}
 
 
-def _change(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
+def change_job(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
     changed = replace(job, **changes)
     is_told = changed.finished_at and connection.dialect.name == "postgresql"
     connection.execute(_END if is_told else _CHANGE, {"job_id": job.id, **changes})
     quotas.add_holding(connection, job.account_id, Holding.of(changed) - Holding.of(job))
+    if job.parent_id:
+        _tell_training(connection, job, changed)
     return changed
+
+
+def _tell_training(connection: Connection, before: JobRow, after: JobRow) -> None:
+    """A purchase's bill and progress are its training's, and its end brings the next step."""
+    if not (locked := connection.execute(_LOCK, {"job_id": after.parent_id}).first()):
+        return  # deleted, while a chunk of this was still running
+    training = JobRow.of(locked)
+    changes: dict[str, Any] = {
+        name: getattr(training, name) + getattr(after, name) - getattr(before, name)
+        for name in ("queries", "compute_seconds")
+    }
+    if training.progress:
+        changes["progress"] = training.progress | {"done": after.done + after.failed}
+    connection.execute(_CHANGE, {"job_id": training.id, **changes})
+    if after.finished_at and not training.finished_at:
+        add_step(connection, training)
+
+
+def _let_go(connection: Connection, training: JobRow) -> None:
+    """Of the purchases and the journal of a training that has ended."""
+    purchases = jobs.c.parent_id == training.id
+    for row in connection.execute(select(jobs).where(purchases).filter_by(finished_at=None)).all():
+        _cancel(connection, JobRow.of(row), training.error)
+    connection.execute(update(jobs).where(purchases).values(expires_at=now()))
+    drop_job_files(connection, training.id, JOURNAL)
 
 
 def _tally(connection: Connection, job: JobRow) -> dict[str, float]:
@@ -199,20 +253,24 @@ def _tally(connection: Connection, job: JobRow) -> dict[str, float]:
     return KINDS[job.kind].tally(answers)
 
 
-def _end(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
+def end_job(connection: Connection, job: JobRow, changes: dict[str, Any]) -> JobRow:
     tally = changes["tally"] if "tally" in changes else _tally(connection, job)
     summary = KINDS[job.kind].summarize(job.options, tally)
     moment = now()
     life = timedelta(seconds=job.retention_seconds)
     expiry = moment + (min(life, UNCOLLECTED_LIFE) if job.withheld else life)
-    changes |= {"finished_at": moment, "expires_at": expiry, "summary": summary}
+    changes = {"summary": summary} | changes
+    changes |= {"finished_at": moment, "expires_at": None if job.parent_id else expiry}
     changes |= {"reserved_queries": 0, "reserved_seconds": 0.0, "upload_id": None}
+    changes |= {"test_upload_id": None, "progress": None}
     changes |= {"stored_bytes": changes.get("result_bytes", job.result_bytes)}
     if OPTIONS_APART in job.options:
         connection.execute(delete(job_options).filter_by(job_id=job.id))
     if job.kind == "predictions" and job.modality == "text":
         billing.forget_shared_charges(connection, job.id)
-    ended = _change(connection, job, changes)
+    ended = change_job(connection, job, changes)
+    if job.is_training:
+        _let_go(connection, ended)
     if job.webhook_url:
         webhooks.add_event(connection, job.account_id, job.webhook_url, describe(ended))
     return ended

@@ -1,13 +1,13 @@
 """How a run of inputs is stored: raw bytes, and a JSON layout that says what they are."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from reaas.data import Batch, RawInput, image_shape
+from reaas.data import Batch, Dataset, RawInput, image_shape
 from reaas.errors import InputError
 
 LAYOUT_VERSION = 1
@@ -29,9 +29,9 @@ class Block:
         return len(self.content) + sum(map(len, self.ids))
 
 
-def pack_all(ids: list[str], batches: Iterable[Batch], max_pixels: int) -> Iterator[Block]:
-    start = 0
-    for batch in batches:
+def pack_all(dataset: Dataset, max_pixels: int) -> Iterator[Block]:
+    start, ids = 0, dataset.ids
+    for batch in dataset.batches(BLOCK_BYTES):
         for offset in range(0, len(batch), BLOCK_INPUTS):
             part = batch[offset : offset + BLOCK_INPUTS]
             yield _pack(ids[start : start + len(part)], part, max_pixels)

@@ -17,7 +17,7 @@ from db.database import Database, free_key, key_columns, new_id, newest_first, n
 from db.errors import not_found
 from db.rows import Idempotency, UploadRow
 from db.storage.blobs import block_key, store_of
-from db.storage.blocks import BLOCK_BYTES, Block, narrowed, pack_all, unpack
+from db.storage.blocks import Block, narrowed, pack_all, unpack
 from db.tables import STORING_UPLOAD, blocks, uploads
 from reaas.certification.head_file import MAX_CLASSES
 from reaas.data import Batch, Dataset, RawInput
@@ -54,7 +54,7 @@ def store_upload(
     this = update(uploads).where(uploads.c.id == upload_id)
     sizes, count = [], 0
     try:
-        for block in pack_all(dataset.ids, dataset.batches(BLOCK_BYTES), limits.max_pixels):
+        for block in pack_all(dataset, limits.max_pixels):
             with database.writing() as connection:
                 quotas.lock_account(connection, account_id)
                 standing = quotas.read_standing(connection, account_id)

@@ -25,9 +25,9 @@ def run_examples(service, monkeypatch):
     """Returns the routes that are marked as having no encoder here."""
     wait = service.parts.waiting_room.wait
 
-    def work_then_wait(job, seconds):
+    def work_then_wait(job, seconds, **options):
         service.work()
-        return wait(job, seconds)
+        return wait(job, seconds, **options)
 
     monkeypatch.setattr(service.parts.waiting_room, "wait", work_then_wait)
     http, answers, unserved = service.http("root", admin=True), {}, set()

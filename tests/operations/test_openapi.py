@@ -20,6 +20,7 @@ from tests.operations.history import belongings
 from tests.service.stepped import inputs, refusal, submit
 from tests.support.tiny import npz_bytes, random_images
 from tests.text.encoders import random_encoder
+from tests.trainings.data import photos, stored, zip_of
 
 DEEP = "FUZZ_EXAMPLES" in os.environ  # then SQLite too, which refuses less than PostgreSQL
 EMBEDDED = {"model": "words", "input": "a good film"}
@@ -48,10 +49,10 @@ def service(make_service, monkeypatch, tmp_path):
     service.stack.add_encoder("words", tmp_path / "words")
     wait = service.parts.waiting_room.wait
 
-    def work_then_wait(job, seconds):
+    def work_then_wait(job, seconds, **options):
         if job.withheld:  # with no worker, every new request for embeddings would be a 504
             service.work()
-        return wait(job, seconds)
+        return wait(job, seconds, **options)
 
     monkeypatch.setattr(service.parts.waiting_room, "wait", work_then_wait)
     app = service.app.wsgi_app
@@ -84,8 +85,10 @@ class Grounding:
             submit(http, "views", inputs=mixed, views=[[], []], choices=[[1, 0], None, [0]]),
             submit(http, "predictions", inputs=mixed, classifier=self._owned["/v1/classifiers"]),
         ]
+        self._labelled = {"upload": stored(http, zip_of(photos(8)))["id"], "classifier": "trained"}
+        self._training = submit(http, "trainings", **self._labelled, threat="sticker")
         service.work()
-        self._jobs = itertools.cycle(jobs)
+        self._jobs = itertools.cycle([*jobs, self._training])
 
     def __call__(self, case):
         collection, has_id, _ = case.operation.path.partition("/{id}")
@@ -100,11 +103,14 @@ class Grounding:
         elif case.method == "PUT" and collection == "/v1/classifiers":
             case.path_parameters = {"id": "put"}
             case.body, case.media_type = head_file(self._service), "application/octet-stream"
+        elif case.operation.path.endswith(("/report", "/{name}")):
+            case.path_parameters["id"] = self._training
         elif has_id:
             is_job = collection.endswith("/jobs")
             case.path_parameters = {"id": next(self._jobs) if is_job else self._owned[collection]}
         elif case.operation.label == "POST /v1/uploads":
             case.body, case.media_type = npz_bytes(random_images(1)), "application/octet-stream"
+            case.query = {}
         elif isinstance(case.body, dict):
             case.body = self._ground_body(collection, dict(case.body))
         elif case.query:
@@ -120,6 +126,8 @@ class Grounding:
             body.pop("webhook_url", None)
             body.update(inputs=None, upload=self._owned["/v1/uploads"])
             body.update(classifier=self._owned["/v1/classifiers"])
+        if path == "/v1/trainings":
+            body = self._labelled | {"dry_run": True, "metadata": body.get("metadata", {})}
         if path == "/v1/embeddings":
             body.update(EMBEDDED, dimensions=None)
         if path == "/v1/samples":

@@ -40,7 +40,7 @@ def test_an_image_model_gives_the_library_s_features_without_its_folder(kind, tm
     np.testing.assert_allclose(encoder.features(pixels), own, atol=1e-5)
     assert encoder_digest(encoder) == prepared.digest
     assert (prepared.facts.kinds, prepared.facts.methods) == (
-        ["features", "predictions", "samples", "views"],
+        ["features", "predictions", "samples", "trainings", "views"],
         [],
     )
     assert prepared.facts.input_shape == (3, SIZE, SIZE)

@@ -36,7 +36,7 @@ def test_an_encoder_offers_what_its_facts_allow(service, alice):
     facts = {"lipschitz_constant": None, "noise": (0.25, 1.0), "warnings": ["odd"]}
     service.copy_encoder("tiny", "photo", **FEATURES_ONLY, **facts)
     tiny, photo = listing(alice).values()
-    everywhere = ["features", "predictions", "samples", "views"]
+    everywhere = ["features", "predictions", "samples", "trainings", "views"]
     assert tiny["kinds"] == sorted([*everywhere, "f2iperturb", "verifications"])
     assert sorted(KINDS) == sorted(JOB_KINDS) == tiny["kinds"]
     assert (photo["kinds"], photo["verifiers"]) == (everywhere, [])

@@ -15,6 +15,11 @@ from reaas.errors import OptionError
 
 AUTO = "auto"
 USUAL_SPLIT = 0.2
+# The flags that a training on the service takes.
+SERVICE_FLAGS = {
+    *("split", "threat", "radius", "encoder", "allow_restricted"),
+    *("certifier", "guard", "require", "limit", "seed"),
+}
 
 
 def flag(

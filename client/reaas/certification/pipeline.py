@@ -26,11 +26,10 @@ from reaas.certification.purchases import (
 )
 from reaas.certification.report import STRESS_FILE, Report, run_report
 from reaas.certification.request import CertifyRequest, open_request
-from reaas.certification.requirements import RequirementMissed, missed_requirements
 from reaas.certification.summary import summarise
 from reaas.certification.suspects import SUSPECTS_FILE, Suspects
 from reaas.data import Dataset, Source
-from reaas.errors import ReaasError, refuse_to_replace
+from reaas.errors import ReaasError, RequirementMissed, missed_requirements, refuse_to_replace
 from reaas.schemas.classifiers import name_error
 from reaas.sdk.client import Client
 from reaas.sdk.journal import Journal

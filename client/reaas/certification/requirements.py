@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from reaas.errors import OptionError, ReaasError
+from reaas.errors import OptionError
 
 _OF_THE_RUN = ("accuracy", "certified", "balanced_accuracy")
 _OF_A_CLASS = ("accuracy", "certified")
@@ -55,18 +55,6 @@ class Requirement:
         }
 
 
-class RequirementMissed(ReaasError):
-    """The run is finished and written, and has this `summary`. The command exits with 3."""
-
-    def __init__(self, summary: dict[str, Any]) -> None:
-        missed = (
-            f"{entry['figure']} is {entry['value']:.4g}, and {entry['least']:g} is required"
-            for entry in missed_requirements(summary)
-        )
-        super().__init__("; ".join(missed))
-        self.summary = summary
-
-
 def parse_requirements(required: Required) -> list[Requirement]:
     if isinstance(required, Mapping):
         required = [f"{name}={least}" for name, least in required.items()]
@@ -84,7 +72,3 @@ def check_requirements(requirements: Iterable[Requirement], labels: Collection[s
             some = ", ".join(map(repr, known[:20])) + (" and more" if known[20:] else "")
             problem = f"names the class {name!r:.200}, and the test inputs have only {some}"
             raise OptionError("require", problem)
-
-
-def missed_requirements(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [entry for entry in summary["requirements"] if not entry["met"]]

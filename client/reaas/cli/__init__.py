@@ -6,7 +6,7 @@ import sys
 import typer
 
 from reaas.certification.threads import own_the_process
-from reaas.cli import account, certify, classifiers, compare, jobs, stress, verify
+from reaas.cli import account, certify, classifiers, compare, jobs, stress, train, verify
 from reaas.errors import ReaasError
 from reaas.progress import printable
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(certify.certify)
+app.command()(train.train)
 app.command()(stress.stress)
 app.command()(compare.compare)
 app.add_typer(classifiers.app, name="classifiers")

@@ -9,12 +9,11 @@ from typer import Option, confirm
 from reaas.certification.methods import PACKAGES, certifier_names, declared_options
 from reaas.certification.methods import seaas as baseline
 from reaas.certification.options import CertifyOptions
-from reaas.certification.requirements import RequirementMissed
 from reaas.cli.common import Overwrite, connect, fail_gate
 from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import reads_tables
 from reaas.cli.tables import figure_rows, print_table, print_trade
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, RequirementMissed
 from reaas.progress import printable
 
 if TYPE_CHECKING:
@@ -25,14 +24,11 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="For the report and the 
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would cost.")]
 _METHODS = dict(zip(PACKAGES, declared_options(), strict=True))
 _THREATS = dict.fromkeys(threat for options in _METHODS.values() for threat in options.threats)
+FLAG_WORDS = {"threats": ", ".join(_THREATS), "certifiers": ", ".join(certifier_names())}
 
 
 @reads_tables("train", "test", "data")
-@with_flags(
-    {"": CertifyOptions, **_METHODS},
-    threats=", ".join(_THREATS),
-    certifiers=", ".join(certifier_names()),
-)
+@with_flags({"": CertifyOptions, **_METHODS}, **FLAG_WORDS)
 def certify(
     test: Annotated[str | None, Option(metavar="DATA", help="The inputs to certify.")] = None,
     train: Annotated[

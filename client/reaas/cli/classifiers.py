@@ -14,16 +14,14 @@ from typer import Argument, Option, Typer
 
 from reaas.certification.options import CertifyOptions, parse_radius
 from reaas.certification.requirements import (
-    RequirementMissed,
     check_requirements,
-    missed_requirements,
     parse_requirements,
 )
 from reaas.cli.common import AsJson, Overwrite, connect, fail_gate
 from reaas.cli.flags import with_flags
 from reaas.cli.table_flags import read_data, reads_tables
 from reaas.cli.tables import figure_rows, print_listing, print_table
-from reaas.errors import ReaasError, refuse_to_replace
+from reaas.errors import ReaasError, RequirementMissed, missed_requirements, refuse_to_replace
 from reaas.progress import printable
 from reaas.report.radius_text import ceiled, floored
 

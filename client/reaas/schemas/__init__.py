@@ -45,5 +45,6 @@ JOB_KINDS: dict[str, type[JobRequest]] = {
         SamplesRequest,
         ViewsRequest,
         PredictionsRequest,
+        TrainingRequest,
     )
 }

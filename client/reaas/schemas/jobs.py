@@ -63,7 +63,10 @@ class Result(BaseModel):
     choice: list[int] | None = Field(
         None, description="The views' numbers, where they were chosen."
     )
-    label: str | None = Field(None, description="A classifier's answer; null if it abstains.")
+    label: str | None = Field(
+        None,
+        description="A classifier's answer; null if it abstains. In a training, the true class.",
+    )
     guess: str | None = Field(None, description="The likeliest class, even without a `label`.")
     confidence: float | None = Field(
         None, description="The guess's chance of being right; unproven."
@@ -100,7 +103,9 @@ class Result(BaseModel):
         None, description="For each `broken` pair, an input that breaks it."
     )
     adversarial_negative: dict[str, Any] | None = Field(None, description="With a counterexample.")
-    prediction: int | None = Field(None, description="The row of `classifier` that wins.")
+    prediction: int | str | None = Field(
+        None, description="The row of `classifier` that wins; or in a training, the answer."
+    )
     classifier_radius: float | None = None
     classifier_verdict: Literal["certified", "broken", "unknown"] | None = None
     classifier_counterexample: dict[str, Any] | None = None

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -47,7 +47,7 @@ class Input(RequestBody):
         return self
 
     @property
-    def modality(self) -> str:
+    def modality(self) -> Literal["image", "text"]:
         return "image" if self.text is None else "text"
 
 

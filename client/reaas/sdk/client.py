@@ -17,7 +17,7 @@ import numpy as np
 from reaas import schemas
 from reaas.data import Source, open_dataset
 from reaas.data.dataset import label_text
-from reaas.errors import ReaasError
+from reaas.errors import ReaasError, RequirementMissed, missed_requirements, refuse_to_replace
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE, name_error
 from reaas.schemas.encoders import find_encoder
@@ -27,6 +27,7 @@ from reaas.sdk.journal import Journal
 from reaas.sdk.predictions import Predictions, rows_reference
 from reaas.sdk.results import Results, origin_of
 from reaas.sdk.session import Session
+from reaas.sdk.trainings import save_training, submit_training
 from reaas.sdk.transport import ServiceTransport
 from reaas.sdk.verifications import Verification, submit_verification
 
@@ -242,6 +243,42 @@ class Client:
     def submit_predict(self, classifier: str, inputs: Source, **fields: Any) -> Job:
         with self.session(anonymous=False) as session:
             return self._submit_predict(session, classifier, inputs, **fields)
+
+    def train(
+        self,
+        classifier: str,
+        data: Source,
+        test: Source = None,
+        *,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        **fields: Any,
+    ) -> dict[str, Any]:
+        """Have the service train, certify and host a classifier. The provider sees the labels.
+
+        Takes `threat`, `radius`, `require` and the route's other fields, and returns the summary
+        or, with `dry_run`, the bill. With `out`, it saves the report, the results and the head,
+        and calling again after an interruption pays for nothing twice.
+        """
+        resume = None if out is None or fields.get("dry_run") else Path(out, "train")
+        if resume:
+            refuse_to_replace(resume.parent, overwrite, resume)
+        with self.session(resume) as session:
+            job = submit_training(session, classifier, data, test, fields)
+            [state] = job.wait(label="Training on the service").states
+            if resume and state.summary:
+                save_training(self.transport, state, resume.parent)
+        if state.status == "succeeded" and state.summary:
+            return state.summary
+        if state.summary and missed_requirements(state.summary):
+            raise RequirementMissed(state.summary)
+        raise ReaasError(state.error or f"{state.id} was {state.status}")
+
+    def submit_train(
+        self, classifier: str, data: Source, test: Source = None, **fields: Any
+    ) -> Job:
+        with self.session() as session:
+            return submit_training(session, classifier, data, test, fields)
 
     def add_classifier(self, name: str, head: str | Path) -> schemas.Classifier:
         """Send a head to the service: its file, or the `out` folder of `certify`."""

@@ -108,7 +108,9 @@ class Job:
                 asked = time.monotonic()
                 self._refresh(piece, wait=int(min(_WAIT_SECONDS, max(deadline - asked, 0))))
                 counts = [state.counts for state in self.states]
-                tick(sum(count.done + count.failed + count.skipped for count in counts), total)
+                done = sum(count.done + count.failed + count.skipped for count in counts)
+                stage = piece.state.progress
+                tick(*((int(100 * stage.share), 100) if stage else (done, total)))
                 if not piece.state.ended:
                     if time.monotonic() >= deadline:
                         raise TimeoutError(f"{piece.state.id} is still {piece.state.status}")

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any, Self
@@ -15,6 +15,7 @@ from reaas.data import Dataset
 from reaas.data.dataset import MIB
 from reaas.errors import DataError, LimitError, ReaasError
 from reaas.progress import Progress
+from reaas.schemas.base import LONGEST_NAME
 from reaas.sdk.jobs import Job, Piece, job_path
 from reaas.sdk.journal import Journal, fingerprint
 from reaas.sdk.packing import MIXED, inline_if_small, pack, usual_array
@@ -152,6 +153,23 @@ class Session:
             return None
         return job if job.ids else None
 
+    def submit_files(
+        self, kind: str, files: dict[str, tuple[str | None, IO[bytes]]], **fields: Any
+    ) -> Job:
+        """Start one job on whole uploads. `files` has a name and a file for each such field."""
+        body = {name: value for name, value in fields.items() if value is not None}
+        with ExitStack() as exits:
+            digests = {own: _digest(exits.enter_context(file)) for own, (_, file) in files.items()}
+            key = f"job:{fingerprint(kind, digests, body)}"
+            if (state := self._earlier_job(key)) is None:
+                for field, (name, file) in files.items():
+                    digest = fingerprint(digests[field], name)
+                    body[field] = self._known_upload(digest) or self._store(file, digest, name)
+                state = self._start(schemas.JOB_KINDS[kind].route, key, body, wait=0)
+        count = state.counts.total
+        pieces = [Piece(state, [*range(count)])]
+        return Job(self._transport, self.progress, pieces, [""] * count, {})
+
     def job(self, *ids: str) -> Job:
         pieces, count = [], 0
         for job_id in ids:
@@ -248,8 +266,7 @@ class Session:
     def _upload(
         self, dataset: Dataset, positions: list[int], digest: str, file: IO[bytes] | None
     ) -> str:
-        known = self.journal.entries.get(f"upload:{digest}")
-        if known and self._transport.find(schemas.Upload, f"/v1/uploads/{known}"):
+        if known := self._known_upload(digest):
             return known
         if file is None:
             packed, inputs = self._packed[id(dataset)], in_order(dataset, positions)
@@ -259,19 +276,27 @@ class Session:
                         return self._upload(dataset, positions, digest, again)
             # A radius must speak of the very pixels whose features were certified.
             raise DataError("the data changed while it was in use")
+        return self._store(file, digest)
+
+    def _known_upload(self, digest: str) -> str | None:
+        known = self.journal.entries.get(f"upload:{digest}")
+        is_there = known and self._transport.find(schemas.Upload, f"/v1/uploads/{known}")
+        return known if is_there else None
+
+    def _store(self, file: IO[bytes], digest: str, name: str | None = None) -> str:
         self.journal.save()
         try:
-            upload = self._send(file, digest)
+            upload = self._send(file, digest, name)
         except ServiceError as error:
             if error.code != "storage_full" or not self._pieces:
                 raise
             Job(self._transport, self.progress, self._pieces, [], {}).wait(label="Making room")
             self._delete_uploads()
-            upload = self._send(file, digest)
+            upload = self._send(file, digest, name)
         self.journal.record(f"upload:{digest}", upload.id)
         return upload.id
 
-    def _send(self, file: IO[bytes], digest: str) -> schemas.Upload:
+    def _send(self, file: IO[bytes], digest: str, name: str | None) -> schemas.Upload:
         size = file.seek(0, 2)
         tick = self.progress.stage("Uploading (MB)")
 
@@ -287,8 +312,9 @@ class Session:
             "Content-Type": "application/octet-stream",
             "Idempotency-Key": fingerprint(self.journal.run, digest),
         }
+        query = {"name": name[:LONGEST_NAME]} if name else {}
         return self._transport.fetch(
-            schemas.Upload, "POST", "/v1/uploads", body=blocks, headers=headers
+            schemas.Upload, "POST", "/v1/uploads", body=blocks, headers=headers, params=query
         )
 
     def _delete_jobs(self) -> None:
