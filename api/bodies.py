@@ -1,8 +1,11 @@
-"""Reading a JSON body. Parsing stops every other thread, so its size is counted first."""
+"""Reading a JSON body. Parsing stops every other thread, so its values are counted first."""
 
+import codecs
 import gc
 import json
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from flask import Request
@@ -10,7 +13,7 @@ from flask import Request
 from api.routing import parts
 from db.errors import Refusal, invalid
 
-CHARACTERS_A_STEP = 1 << 16
+READ_BYTES = 1 << 16
 VALUES_A_KEY = 4  # it takes as long to build
 
 
@@ -24,7 +27,7 @@ class JsonRequest(Request):
     def _object(self) -> dict[str, Any]:
         config = parts().config
         try:
-            body = _parse(self.get_data(cache=False), config.max_json_values)
+            body = _parse(self._pieces(), config.max_json_values)
         except ValueError as error:
             raise Refusal("malformed_request", f"the body is not JSON: {error}") from None
         except RecursionError:
@@ -39,30 +42,43 @@ class JsonRequest(Request):
                 raise Refusal("too_large", message)
         return body
 
+    def _pieces(self) -> Iterator[bytes]:
+        length = 0  # a read past the end of a body of exactly the limit would be refused
+        while length != self.content_length and (piece := self.stream.read(READ_BYTES)):
+            length += len(piece)
+            yield piece
 
-def _parse(content: bytes, most_values: int) -> Any:
-    text = content.decode(json.detect_encoding(content), "surrogatepass")
-    if len(text) > most_values and has_more_values(text, most_values):
-        message = f"the body has more than {most_values:,} values, the limit: send an upload"
-        raise Refusal("too_large", message)
+
+def _parse(pieces: Iterator[bytes], most_values: int) -> Any:
+    first, texts = next(pieces, b""), []
+    decoded = codecs.iterdecode(
+        chain([first], pieces), json.detect_encoding(first), "surrogatepass"
+    )
+    for text, count in counting_values(decoded):
+        if count > most_values:
+            for _ in pieces:  # else a client that is still sending would not hear why
+                pass
+            message = f"the body has more than {most_values:,} values, the limit: send an upload"
+            raise Refusal("too_large", message)
+        texts.append(text)
     gc.disable()  # it would search the new lists for cycles again and again
     try:
-        return json.loads(text)
+        return json.loads("".join(texts))
     finally:
         gc.enable()
 
 
-def has_more_values(text: str, most: int) -> bool:
-    """Outside strings, a value follows a comma or an opening bracket; a colon follows a key."""
+def counting_values(texts: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Each piece of JSON, and the values up to its end.
+
+    Outside strings, a value follows a comma or an opening bracket, and a colon follows a key.
+    """
     count, in_string, escape = 0, 0, ""
-    for start in range(0, len(text), CHARACTERS_A_STEP):
-        piece = escape + text[start : start + CHARACTERS_A_STEP]
-        piece = piece.replace("\\\\", "").replace('\\"', "")
-        escape = "\\" if piece.endswith("\\") else ""
-        runs = piece.split('"')
+    for text in texts:
+        unescaped = (escape + text).replace("\\\\", "").replace('\\"', "")
+        escape = "\\" if unescaped.endswith("\\") else ""
+        runs = unescaped.split('"')
         bare = "".join(runs[in_string::2])
         count += sum(map(bare.count, ",[{")) + VALUES_A_KEY * bare.count(":")
         in_string = (in_string + len(runs) - 1) % 2
-        if count > most:
-            return True
-    return False
+        yield text, count

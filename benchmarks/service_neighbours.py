@@ -83,7 +83,7 @@ class Neighbour:
     def the_first_use_of_a_wide_head(self):
         """A worker has room for only one of them."""
         host = partial(host_head, self.stack, self.http, encoder="encoder", certifier="margin")
-        names = cycle([host(f"wide{width}", hidden=(2048, width)) for width in (2048, 2049, 2050)])
+        names = cycle([host(f"wide{number}", hidden=[1024] * 5) for number in range(3)])
         return repeating(lambda: finish(self.http, "predictions", classifier=next(names), **ONE))
 
     def empty_lists_of_28_mb(self):

@@ -2,14 +2,13 @@
 
 import io
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from api import bodies
+from api.bodies import counting_values
 from tests.client.files import encoded
 from tests.service.stepped import arrays, inputs, job, quota, refusal, results, submit, upload
 from tests.support.tiny import npz_bytes, random_images
@@ -151,9 +150,9 @@ def test_too_many_values_are_refused_unbuilt_and_a_texts_commas_are_none(make_se
 
 @given(st.lists(st.text('"\\,:[{a'), min_size=1), st.integers(1, 9))
 def test_values_are_counted_alike_wherever_the_text_is_cut(texts, step):
-    with mock.patch.object(bodies, "CHARACTERS_A_STEP", step):
-        assert bodies.has_more_values(json.dumps(texts), len(texts) - 1)
-        assert not bodies.has_more_values(json.dumps(texts), len(texts))
+    text = json.dumps(texts)
+    *_, (_, count) = counting_values(text[i : i + step] for i in range(0, len(text), step))
+    assert count == len(texts)
 
 
 def test_inputs_known_to_be_bad_fail_without_their_encoder(service, alice, monkeypatch):
@@ -190,6 +189,11 @@ def test_each_limit_is_stated_in_its_refusal(make_service):
         ("uploads", bomb.getvalue(), "9,000"),
     ]:
         assert limit in refusal(alice.post(f"/v1/{path}", content=body), 413, "too_large")
-    job_id = submit(alice, inputs=inputs(1))
+    fitting = json.dumps({"inputs": inputs(1)}).ljust(4000)
+    ended = {"wsgi.input_terminated": True}  # as the real servers say
+    whole = service.app.test_client().post(
+        "/v1/features", data=fitting, headers=dict(alice.headers), environ_overrides=ended
+    )
+    job_id = whole.json["id"]
     service.work()
     assert "63 pixels" in results(alice, job_id)[0]["error"]
