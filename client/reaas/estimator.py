@@ -80,6 +80,8 @@ class CertifiedClassifier(ClassifierMixin, BaseEstimator):
         options = CertifyOptions.of(**(flags.pop("options") or {}), **flags)
         if options.resize or options.limit or options.data or options.head_from:
             raise DataError("an estimator takes its inputs as they are: resize or cut them first")
+        if options.require:
+            raise DataError("an estimator has no test data to require figures of: use `score`")
         data = open_dataset({"images": _inputs(X), "labels": labels})
         training_classes(data, data)
         candidates, remarks = new_methods(self._client, offered_methods(), options, data)

@@ -1,5 +1,7 @@
 """Reports, of images and of texts, as Chromium shows them."""
 
+import json
+import re
 import shutil
 from collections import Counter
 
@@ -15,6 +17,7 @@ from tests.client.files import read_results, write_npz
 from tests.client.layout import cut_off, printed_text
 
 MARKUP = '"><img src=x onerror=alert(1)><b>'
+DATA_DIGESTS = ("train_digest", "test_digest")
 TRAIN_TEXTS = ["a good film", "very nice", "a bad plot", "not very simple"] * 3
 TEST_TEXTS = [f"A good film{MARKUP}", "🙂 very nice", "the plot", "bad " * 20]
 
@@ -102,6 +105,9 @@ def test_the_verdict_the_matrix_and_the_examples_agree_with_the_results(show, ma
         counts = [int(it or 0) for it in row.locator("td").all_inner_texts()]
         assert counts[:10] == [pairs[name, other] for other in names]
         assert sum(counts) == sum(it["label"] == name for it in rows)
+    label = page.locator("#weakest tbody th > bdi").first.inner_text()
+    most = max(count for (own, answer), count in pairs.items() if own == label != answer)
+    assert page.locator("#weakest tbody th small").first.inner_text().startswith(f"{most} taken")
     firmest = max(wrong, key=lambda it: float(it["radius"]))
     caption = page.locator("#wrong figcaption").first.text_content()
     assert all(firmest[name] in caption for name in ("id", "label", "prediction"))
@@ -111,7 +117,13 @@ def test_every_class_and_its_mean_radius_reach_the_paper_and_the_phone(show, man
     out, rows = many_classes
     page = show(out)
     assert cut_off(page) == []
-    rest = printed_text(page).split("Every class Class")[1]
+    assert page.locator("#every-class td[data-name='Certified at 0.004']").count() == 30
+    printed, summary = printed_text(page), json.loads((out / "summary.json").read_text())
+    digests = summary["classifier_digest"], *map(summary["data"].get, DATA_DIGESTS)
+    footer = "Classifier {:.12} · trained on {:.12} · tested on {:.12}".format(*digests)
+    assert printed.count(footer) == len(re.findall(r"Page \d+ of", printed)) > 3
+    assert all(digest in printed for digest in digests)
+    rest = printed.split("Every class Class")[1]
     for label in sorted({it["label"] for it in rows}):
         own = [it for it in rows if it["label"] == label]
         mean = np.mean([float(it["radius"]) * (it["prediction"] == label) for it in own])
@@ -140,6 +152,17 @@ def test_one_image_leads_with_its_own_radius_and_a_limit_is_named(client, many_c
     assert f"What a radius of {floored(float(row['radius']))} means" in page
     assert "This image gets the answer" in page
     assert "1 of 1 is certified" in page and "limited to the first 1 image" in page
+
+
+def test_a_long_name_stays_whole_on_paper(show, client, tmp_path):
+    images, values = digits(slice(60))
+    names = np.array(["balance_not_updated_after_bank_transfer", "Geschwindigkeitsbegrenzung"])
+    data, options = (images, names[values % 2]), {"head": "linear", "tradeoff": 0.05}
+    reaas.certify(data, data, tmp_path, client=client, encoder="flat", **options)
+    printed = printed_text(page := show(tmp_path))
+    assert printed.count("Geschwindig") == printed.count(names[1]) + 1  # one heads the matrix
+    assert f"{names[0]} " in printed.split("weakest first")[1].split("What is taken")[0]
+    assert cut_off(page) == []
 
 
 def test_a_comparison_fits_the_paper_and_the_phone(show, many_classes, tmp_path):

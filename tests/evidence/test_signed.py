@@ -70,6 +70,18 @@ def test_the_figures_are_those_of_certify_and_are_checked_without_torch(
         command("check signed --keys keys.json --inputs other.npz")
 
 
+def test_a_signed_folder_is_compared_with_a_run_on_the_same_rows(command, first, tmp_path):
+    write_npz(tmp_path / "test.npz", images=TEST[0][::-1], labels=TEST[1][::-1])
+    command(f"{PREDICT} --out signed")
+    command(f"compare {first[0]} signed --fail-if-worse --json both.json --out both.html")
+    [group] = json.loads((tmp_path / "both.json").read_text())["groups"]
+    local, signed = group["runs"]
+    assert group["same_inputs"] and signed["signed"] and signed["classes"] == local["classes"]
+    (tmp_path / "signed/summary.json").write_text(json.dumps(first[1]))
+    with pytest.raises(ReaasError, match="does not pass"):
+        command("compare signed")
+
+
 def test_a_changed_page_fails_and_a_true_one_can_be_had(command, tmp_path):
     command(f"{PREDICT} --out signed")
     true = (page := tmp_path / "signed/report.html").read_text()
@@ -83,6 +95,8 @@ def test_a_changed_page_fails_and_a_true_one_can_be_had(command, tmp_path):
 def test_figures_beside_answers_without_labels_fail(command, tmp_path):
     command(f"{PREDICT} --out signed")
     planted = (tmp_path / "signed/summary.json").read_bytes()
+    command(f"{PREDICT} --out private --no-labels")
+    assert "stated_label" not in read_results(tmp_path / "private")[0]
     write_npz(tmp_path / "test.npz", images=TEST[0], labels=np.array(["2024", "2025"] * 15))
     command(f"{PREDICT} --out signed --overwrite")
     assert "Accuracy" not in command("check signed --keys keys.json").stdout

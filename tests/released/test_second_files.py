@@ -106,6 +106,7 @@ def test_a_signed_folder_that_has_lost_a_job_does_not_check(tmp_path):
 
 def test_stored_folders_can_be_compared(tmp_path):
     folders = [STORED / "certify" / certifier for certifier in INPUTS]
+    folders += [STORED / "signed" / name for name in SIGNED]
     done = command("compare", *folders, "--out", tmp_path / "all.html")
     assert done.returncode == 0, done.stderr
     page = (tmp_path / "all.html").read_text()

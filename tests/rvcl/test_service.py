@@ -127,6 +127,9 @@ def test_the_command_compares_encoders_and_writes_a_report(stack, tmp_path, requ
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto((tmp_path / "report.html").as_uri())
         assert page.locator("table.compare tbody tr").count() == 2
+        behind, ahead = sorted(summary["encoders"], key=lambda figures: figures["acr_cl"])
+        is_proven = ahead["acr_cl"] > behind["mean_attack_radius"]
+        assert page.inner_text("#best b") == (f"{ahead['encoder']}." if is_proven else "Unknown.")
         assert page.locator("polyline").count() == 4
         assert page.evaluate("[...document.images].filter(it => it.naturalWidth).length") > 8
         assert "<b>=1" in page.inner_text("main") and cut_off(page) == []
@@ -153,7 +156,9 @@ def test_without_the_attack_the_radii_are_the_same(stack, tmp_path, encoders):
     with reaas.Client(stack.url, stack.key("unattacked")) as client:
         attacked = client.verify(IMAGES[:3], encoder="a", attack=True)
     assert (summary["acr_cl"], summary["mean_attack_radius"]) == (attacked.summary["acr_cl"], None)
-    assert "Mean attacked radius" not in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "Mean attacked radius" not in page
+    assert ("does not show which of 2 encoders" in page) == (encoders == "a,b")
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,9 @@ def predict(
     ] = None,
     max_draws: Annotated[int | None, Option(metavar="N", help="For noise: per image.")] = None,
     method: Annotated[str | None, Option(help="Of F2IPerturb; see `reaas encoders`.")] = None,
+    no_labels: Annotated[
+        bool, Option("--no-labels", help="Keep the data's labels to yourself, and get no report.")
+    ] = False,
     overwrite: Overwrite = False,
     **flags: Any,
 ) -> None:
@@ -109,7 +112,8 @@ def predict(
         refuse_to_replace(out, overwrite, resume)
     client = connect()
     dataset = open_dataset(data, progress=client.progress)
-    labels = _labels_to_state(client, classifier, dataset) if out or requirements else None
+    wants_figures = (out or requirements) and not no_labels
+    labels = _labels_to_state(client, classifier, dataset) if wants_figures else None
     check_requirements(requirements, labels)
     asked = {"radius": needed, "max_draws": max_draws, "method": method, "stated_labels": labels}
     with warnings.catch_warnings(action="ignore"):  # the failures are named below
@@ -149,7 +153,7 @@ def _labels_to_state(client: "Client", classifier: str, data: "Dataset") -> list
     if labels is None or set(classes).isdisjoint(labels):
         client.progress.say(f"No label is a class of {classifier}, so none is stated or reported.")
         return None
-    client.progress.say("The labels are sent too, to be signed with the answers.")
+    client.progress.say("The labels are sent too, to be signed; --no-labels keeps them here.")
     return labels
 
 

@@ -58,10 +58,7 @@ def read_keys(path: Path, folder: Path) -> PublicKeys:
             f"{path} came with the results, so whoever made the folder could have made both; "
             "get /.well-known/jwks.json from the provider yourself, and keep it elsewhere"
         )
-    try:
-        return PublicKeys(json.loads(path.read_bytes()))
-    except (RecursionError, ValueError):
-        raise ReaasError(f"{path} is not JSON") from None
+    return PublicKeys.read(path)
 
 
 def check_folder(folder: Path, keys: PublicKeys, inputs: Dataset | None = None) -> Findings:

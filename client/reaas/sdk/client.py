@@ -16,7 +16,6 @@ import numpy as np
 
 from reaas import schemas
 from reaas.data import Source, open_dataset
-from reaas.data.dataset import label_text
 from reaas.errors import ReaasError, RequirementMissed, missed_requirements, refuse_to_replace
 from reaas.progress import Progress
 from reaas.schemas.classifiers import HEAD_FILE, name_error
@@ -411,7 +410,7 @@ class Client:
         **fields: Any,
     ) -> Job:
         dataset = open_dataset(inputs)
-        labels = None if stated_labels is None else [*map(label_text, stated_labels)]
+        labels = None if stated_labels is None else [*map(str, stated_labels)]
         if radius is not None and not 0 < radius < float("inf"):
             raise ReaasError(f"the radius must be a positive number, not {radius}")
         fields |= {"radius": radius and float(radius), "max_draws": max_draws and int(max_draws)}

@@ -4,7 +4,8 @@ import json
 from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import jwt
 from jwt.algorithms import OKPAlgorithm
@@ -34,6 +35,13 @@ class PublicKeys:
                     self._keys[key["kid"]] = OKPAlgorithm.from_jwk(key)
         if not self._keys:
             raise ReaasError("there is no Ed25519 key among the keys")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls(json.loads(path.read_bytes()))
+        except (RecursionError, ValueError):
+            raise ReaasError(f"{path} is not JSON") from None
 
     def claims_of(self, certificate: str) -> dict[str, Any]:
         try:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from reaas import schemas
+from reaas import __version__, schemas
+from reaas.certification.digests import data_digest, input_digests
 from reaas.data import Dataset, to_pixels
 from reaas.data.preparing import overlap_notes
 from reaas.errors import DataError, InputError, ReaasError
@@ -19,7 +20,7 @@ from reaas.sdk.session import Session
 from reaas.verify.audit import COLUMNS, Audit, AuditOptions, audit_encoder
 
 _LEVELS = 255
-_EPSILON = "Epsilon, in levels of 255"
+_EPSILON = "Change to each colour value (epsilon), in levels of 255"
 _BINS, _CURVE_POINTS, _PICTURES, _COUNTEREXAMPLES, _NAMED_FAILURES = 32, 240, 6, 2, 20
 
 
@@ -28,11 +29,25 @@ def write_report(path: Path, audits: Sequence[Audit], options: AuditOptions) -> 
         path,
         "verification.html",
         data=audits[0].dataset.name,
+        data_digest=data_digest(input_digests(audits[0].dataset), audits[0].dataset.labels),
+        client_version=__version__,
         options=options,
+        winner=_proven_best(audits),
         encoders=[_encoder(audit) for audit in audits],
         accuracy=_accuracy_chart(audits, options.epsilon),
         spread=_spread_chart(audits),
     )
+
+
+def _proven_best(audits: Sequence[Audit]) -> dict[str, Any] | None:
+    """The encoder whose lower bound passes every other's upper one, on the very same pairs."""
+    best, *others = sorted(audits, key=lambda audit: -audit.figures["acr_cl"])
+    for other in others:
+        attacked = other.figures["mean_attack_radius"]
+        is_behind = attacked is not None and attacked < best.figures["acr_cl"]
+        if not is_behind or other.radii.errors.keys() != best.radii.errors.keys():
+            return None
+    return best.figures
 
 
 def _accuracy_chart(audits: Sequence[Audit], epsilon: float | None) -> dict[str, Any]:
@@ -71,6 +86,7 @@ def _encoder(audit: Audit) -> dict[str, Any]:
     failures = sorted(audit.errors.items())[:_NAMED_FAILURES]
     return {
         "figures": audit.figures,
+        "low": float(np.quantile(audit.pair_radii(), 0.1, method="lower")),
         "most": [_picture(audit, position) for position in order[::-1][:most]],
         "least": [
             _picture(audit, position) for position in order[: min(_PICTURES, len(order) - most)]

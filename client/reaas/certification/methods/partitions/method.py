@@ -51,11 +51,13 @@ class ByPartitions(Method[Options]):
         if train is not None:
             self._check_reach(self._deck(train))
             warnings += self._small_classes(self._deck(train))
-        if test.modality == "text":
-            warnings.append("Against poison, every text is sent to the service whole.")
+        said = ["Against poison, every text is sent to the service whole."]
+        forecasts = said if test.modality == "text" else []
         seconds = (training + len(test)) * self.seconds("features")
         rows = [("Partitions", f"{self._partitions:,}")]
-        return Estimate(training, len(test), seconds, rows=rows, forecasts=warnings)
+        return Estimate(
+            training, len(test), seconds, rows=rows, warnings=warnings, forecasts=forecasts
+        )
 
     def fit(self, purchases: Purchases, data: Dataset) -> Fitted:
         from reaas.certification.methods.partitions.ensemble import train_ensemble

@@ -1,0 +1,1 @@
+"""`reaas compare`: finished runs, read back from their folders and set side by side."""
