@@ -52,6 +52,7 @@ def test_one_folder_is_split_counted_and_named(client, command, folder, tmp_path
 
     options = {"encoder": "flat", "head": "linear", "tradeoff": 0.05, "limit": 10}
     summary = reaas.certify(data=folder, split=0.25, out=tmp_path, client=client, **options)
+    assert summary["data"].pop("train_digest") != summary["data"].pop("test_digest")
     assert summary["data"] == {"train": "digits", "test": "digits", "split": 0.25, "seed": 0}
     assert queries(client) == trained + 2 * 10
     held_out, rows = hold_out(open_dataset(folder), 0.25, 0)[1].ids, read_results(tmp_path)

@@ -1,12 +1,12 @@
 """`--require`, and the digests by which a run says what it is about."""
 
+import hashlib
 import json
 
 import numpy as np
 import pytest
 
 import reaas
-from reaas.certification.digests import classifier_digest
 from reaas.certification.requirements import Requirement, parse_requirements
 from reaas.errors import OptionError
 from tests.answers.conftest import spent
@@ -67,6 +67,10 @@ def test_digests_cover_inputs_and_labels_but_not_their_order(client, first, tmp_
     turned = data_of(images[::-1], labels[::-1])
     assert turned["train_digest"] == summary["data"]["train_digest"] != turned["test_digest"]
     assert turned["test_digest"] == summary["data"]["test_digest"]
-    assert classifier_digest(tmp_path) == summary["classifier_digest"]
+    assert json.loads((tmp_path / "summary.json").read_text())["hosted_as"] is None
+    assert (
+        hashlib.sha256((tmp_path / "head.safetensors").read_bytes()).hexdigest()
+        == summary["classifier_digest"]
+    )
     assert data_of(images, np.roll(labels, 1))["test_digest"] != turned["test_digest"]
     assert data_of(images ^ 1, labels)["test_digest"] != turned["test_digest"]

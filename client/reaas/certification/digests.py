@@ -5,12 +5,15 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from reaas.certification.methods import method_of
 from reaas.data import Dataset
 from reaas.data.inputs import input_sha256
 from reaas.errors import DataError, InputError
 from reaas.schemas.classifiers import HEAD_FILE
+
+if TYPE_CHECKING:
+    from reaas.certification.method import Method
 
 
 def input_digests(data: Dataset) -> list[str]:
@@ -24,7 +27,7 @@ def data_digest(inputs: Sequence[str], labels: Sequence[str] | None) -> str:
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
-def classifier_digest(folder: Path) -> str | None:
+def classifier_digest(folder: Path, method: "Method") -> str | None:
     """The version that the service gives the folder's head: the SHA-256 of the file it keeps."""
     from reaas.certification.head_file import HeadFile
 
@@ -32,6 +35,6 @@ def classifier_digest(folder: Path) -> str | None:
         return None
     content = (folder / HEAD_FILE).read_bytes()
     with suppress(DataError):  # a head that cannot be hosted still has a digest
-        method_of((file := HeadFile(content)).certifier).examine(file)
+        method.examine(file := HeadFile(content))
         content = file.content
     return hashlib.sha256(content).hexdigest()

@@ -176,7 +176,7 @@ def carry_out(
     service.journal.record(_WRITING, "begun")
     (out / STRESS_FILE).unlink(missing_ok=True)  # of the head that is being replaced
     method.keep(out, head)
-    summary |= {"classifier_digest": classifier_digest(out), "hosted_as": None}
+    summary |= {"classifier_digest": classifier_digest(out, method), "hosted_as": None}
     outcome.save(out)
     suspects = _save_suspects(out, request, trained)
     if suspects and suspects.count:

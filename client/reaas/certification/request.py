@@ -63,7 +63,9 @@ class CertifyRequest:
         if (train := self.given[0]) is not None:
             return data_digest(input_digests(train), train.labels)
         earlier = saved_summary(folder := Path(self.options.head_from or ""))
-        is_its_own = earlier.get("classifier_digest") == classifier_digest(folder)
+        is_its_own = earlier.get("classifier_digest") == classifier_digest(
+            folder, self.candidates[0]
+        )
         return earlier["data"]["train_digest"] if is_its_own else None
 
     def announce(self, progress: Progress) -> None:
