@@ -3,6 +3,7 @@
 import codecs
 import gc
 import json
+import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -14,6 +15,7 @@ from api.routing import parts
 from db.errors import Refusal, invalid
 
 READ_BYTES = 1 << 16
+DISCARD_PAUSE = 0.001  # so that refused bodies, one after another, keep no core busy
 VALUES_A_KEY = 4  # it takes as long to build
 
 
@@ -57,7 +59,7 @@ def _parse(pieces: Iterator[bytes], most_values: int) -> Any:
     for text, count in counting_values(decoded):
         if count > most_values:
             for _ in pieces:  # else a client that is still sending would not hear why
-                pass
+                time.sleep(DISCARD_PAUSE)
             message = f"the body has more than {most_values:,} values, the limit: send an upload"
             raise Refusal("too_large", message)
         texts.append(text)
