@@ -89,15 +89,16 @@ class Speeds:
     Each account's work is timed apart, so that its odd inputs size nobody else's chunks.
     """
 
-    def __init__(self, chunk_seconds: float) -> None:
-        self._chunk_seconds = chunk_seconds
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self._sums: dict[Hashable, tuple[float, float]] = {}  # in order of last change
 
     def chunk_seconds(self, job: JobRow) -> float:
         """How much of a job's estimate makes one chunk here."""
         estimated, measured = self._sums.get(self._work(job), (0.0, 0.0))
         speed = (job.pace * estimated + NOTICEABLE_SECONDS) / (measured + NOTICEABLE_SECONDS)
-        return self._chunk_seconds * speed
+        # Inputs that ended early say little of the next, and a chunk must meet its deadline.
+        return min(self._config.chunk_seconds * speed, self._config.max_input_seconds)
 
     def learn(self, job: JobRow, estimated: float, measured: float) -> None:
         """From a chunk, which counts as much as all before it."""
@@ -189,7 +190,7 @@ class Workplace:
         self.encoders = LoadedEncoders(database, config.loaded_encoder_bytes)
         self.heads = LoadedHeads(database, config.max_head_bytes)
         self.renewer = Renewer(database, config.lease_seconds)
-        self.speeds, self.loader = Speeds(config.chunk_seconds), Loader()
+        self.speeds, self.loader = Speeds(config), Loader()
         self.threads = ThreadPoolExecutor(MOST_CHUNKS, "chunk")
 
     def persist(self, change: Callable[..., Any], *arguments: Any) -> Any:
