@@ -88,7 +88,7 @@ def get_job(path: ById, header: Waiting) -> Response:
 
 @routes.post("/jobs/<id>/cancel", responses={200: Job})
 def cancel_job(path: ById) -> Response:
-    """Stop a job. What has finished stays readable and is billed; the rest is free."""
+    """Stop a job. What has finished is kept and billed. Work in hand costs only its seconds."""
     with parts().database.writing() as connection:
         job = lifecycle.cancel_job(connection, caller().account_id, path.id)
     return reply(jobs.describe(job), exclude_unset=True)
