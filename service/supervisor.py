@@ -23,6 +23,7 @@ POLL_SECONDS = 0.2
 log = structlog.get_logger()
 READY = "REaaS is ready at "
 STOP_SECONDS = 15
+LOG_LINES_SHOWN = 20
 
 
 def launch(
@@ -123,7 +124,8 @@ def embedded_service(home: Path, account: str = "demo") -> Iterator[RunningServi
         announcements = (line for line in process.stdout if line.startswith(READY))
         url = next((line.removeprefix(READY).split()[0] for line in announcements), None)
         if url is None:
-            last_words = log.read_text().strip().rpartition("\n")[2]
+            *above, last_words = log.read_text().strip().split("\n")
+            print(*above[-LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)  # the folder may not stay
             raise ReaasError(f"the service did not start: {last_words}")
         yield RunningService(url, key, log)
     finally:
