@@ -11,14 +11,17 @@ from flask_openapi import APIBlueprint
 from pydantic import Field
 from sqlalchemy import Connection
 
+from api.classifiers import head_response
 from api.console import radius
 from api.pages.area import Fields, done, posted
+from api.pages.fears import FEARS
 from api.pages.layout import show
 from api.results import read_page
 from api.routing import ById, caller, parts
 from api.submission import submit_job
 from db.catalog import classifiers, encoders
 from db.errors import Refusal, invalid, not_found
+from db.operations import overview
 from db.queue import jobs
 from db.rows import Idempotency, JobRow
 from db.storage import uploads
@@ -33,6 +36,7 @@ from reaas.schemas.base import Name
 
 # A job lets go of its inputs when it ends, so the page keeps its own to show beside the answer.
 INPUT_DAYS, KEPT_AS = 1 / 24, "console_upload"
+TRAININGS_SEARCHED = 50
 
 
 class Tried(Fields):
@@ -50,13 +54,14 @@ def add_classifier_pages(routes: APIBlueprint) -> None:
     routes.get("/classifiers")(list_classifiers)
     routes.get("/classifiers/<id>")(show_classifier)
     routes.post("/classifiers/<id>")(try_classifier)
+    routes.get("/classifiers/<id>/head")(download_head)
     routes.post("/classifiers/<id>/delete")(delete_classifier)
 
 
 def list_classifiers() -> Response:
     with parts().database.reading() as connection:
         found = classifiers.list_classifiers(connection, caller().account_id)
-    return show("console/classifiers.html", classifiers=found)
+    return show("console/classifiers.html", classifiers=found, fears=FEARS)
 
 
 def show_classifier(path: ById, query: Tried) -> Response:
@@ -71,7 +76,9 @@ def show_classifier(path: ById, query: Tried) -> Response:
             connection, path.id, job.options["classifier_digest"] if job else None
         )
         served = encoders.served_encoders(connection, caller().account)
+        training = _training_of(connection, classifier)
     facts = _answer(job) if job and job.finished_at else {}
+    facts |= {"training": training, "fears": FEARS}
     facts["encoder"] = next(
         (row for row in served if row.digest == classifier.encoder_digest), None
     )
@@ -85,7 +92,8 @@ def try_classifier(path: ById) -> Any:
     form, service, account_id = posted(TryForm), parts(), caller().account_id
     with service.database.reading() as connection:
         classifier = _version(connection, path.id, form.version)
-    raw, digest = _given_input(classifier.modality, form.text)
+    typed = form.text.replace("\r\n", "\n")  # a browser sends every line break so
+    raw, digest = _given_input(classifier.modality, typed)
     # So that a double click is billed once.
     key = form.once and hashlib.sha256(f"{digest}{form.model_dump_json()}".encode()).hexdigest()
     once = Idempotency(key, digest) if key else None
@@ -99,6 +107,10 @@ def try_classifier(path: ById) -> Any:
         metadata={KEPT_AS: upload.id},
     )
     return done(to=f"/console/classifiers/{classifier.name}?job={submit_job(asked, once).id}")
+
+
+def download_head(path: ById) -> Response:
+    return head_response(path.id)
 
 
 def delete_classifier(path: ById) -> Any:
@@ -116,6 +128,17 @@ def _version(connection: Connection, called: str, digest: str | None) -> Classif
     if classifier.digest not in classifier.versions:
         raise not_found(f"version of {row.name!r} with the digest", row.digest)
     return classifier
+
+
+def _training_of(connection: Connection, classifier: Classifier) -> JobRow | None:
+    """The job that has its report, if that is among the latest."""
+    latest, _ = overview.find_jobs(
+        connection, TRAININGS_SEARCHED, account=caller().account, kind="trainings"
+    )
+    for job in latest:
+        if (job.summary or {}).get("classifier_digest") == classifier.digest:
+            return job
+    return None
 
 
 def _given_input(modality: str, text: str) -> tuple[RawInput, str]:

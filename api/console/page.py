@@ -6,6 +6,7 @@ from flask import Response
 
 from api.access import acting
 from api.console.classifiers import add_classifier_pages
+from api.console.trainings import add_training_pages
 from api.pages.area import Area, closed_routes, done
 from api.pages.jobs import add_job_pages
 from api.pages.keys import add_key_pages
@@ -33,6 +34,7 @@ add_job_pages(routes)
 add_key_pages(routes)
 add_webhook_pages(routes)
 add_classifier_pages(routes)
+add_training_pages(routes)
 
 
 @routes.get("")

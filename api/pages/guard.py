@@ -53,7 +53,8 @@ def is_forged() -> bool:
     # A neighbouring host or port can plant a cookie, but cannot hide where its request comes from.
     if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
         return True
-    return not hmac.compare_digest(request.form.get("csrf", "").encode(), csrf_token().encode())
+    given = request.headers.get("X-CSRF-Token") or request.form.get("csrf", "")
+    return not hmac.compare_digest(given.encode(), csrf_token().encode())
 
 
 def leave_notice(**notice: Any) -> None:
@@ -80,7 +81,8 @@ def uses_tls() -> bool:
 
 def protect(response: Response) -> Response:
     response.headers.update(_HEADERS)
-    response.headers.setdefault("Content-Security-Policy", POLICY)
+    if "sandbox" in response.headers.setdefault("Content-Security-Policy", POLICY):
+        del response.headers["Cross-Origin-Opener-Policy"]  # a browser shows no page with both
     if "cookie" in g and g.cookie != request.cookies.get(_name()):
         _set_cookie(response, _name(), g.cookie, None)
     if "notice" in g:

@@ -6,8 +6,9 @@ from flask import Response, abort, request
 from flask_openapi import APIBlueprint
 
 from api import examples
-from api.pages import guard
+from api.pages import fears, guard
 from api.pages.layout import show
+from db.catalog.encoders import describe
 
 routes = APIBlueprint("home", __name__, doc_ui=False)
 
@@ -17,7 +18,9 @@ def home() -> Response:
     encoders = examples.public_encoders()
     first = examples.first_call(encoders)
     address = f"{'https' if guard.uses_tls() else 'http'}://{request.host}"
-    return show("home.html", encoders=encoders, address=address, body=first and json.dumps(first))
+    offers = {row.name: fears.offers([describe(row)], row.modality) for row in encoders}
+    body = first and json.dumps(first)
+    return show("home.html", encoders=encoders, offers=offers, address=address, body=body)
 
 
 @routes.get("/docs")

@@ -83,6 +83,7 @@ def _follower(jobs: Sequence[JobRow]) -> str | None:
 
 
 def _has_classifier(connection: Connection, job: JobRow) -> bool:
-    digest = job.options.get("classifier_digest")
+    """Whether the one that it used, or made, is still hosted."""
+    digest = job.options.get("classifier_digest") or (job.summary or {}).get("classifier_digest")
     hosted = classifiers.list_classifiers(connection, job.account_id) if digest else []
     return any(digest in classifier.versions for classifier in hosted)

@@ -13,6 +13,7 @@ from api.pages import guard, wording
 from api.problems import MEDIA_TYPE
 from db.customers.accounts import has_ended
 from db.database import now
+from db.queue import jobs
 from reaas.report.radius_text import ceiled, floored
 from reaas.schemas import Problem
 
@@ -27,6 +28,7 @@ def show(template: str, status: int = 200, script: str | None = None, **facts: A
         "ceiled": ceiled,
         "now": now(),
         "has_ended": has_ended,
+        "describe": jobs.describe,
         "csrf_token": guard.csrf_token,
         "unique": lambda: secrets.token_hex(16),
         "here_with": _here_with,

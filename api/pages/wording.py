@@ -19,6 +19,10 @@ def exact(value: float | None) -> str:
     return "" if value is None else f"{Decimal(repr(value)).normalize():f}"
 
 
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
 def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 

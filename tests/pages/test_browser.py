@@ -4,3 +4,4 @@ from tests.pages.admin import *  # noqa: F403
 from tests.pages.classifiers import *  # noqa: F403
 from tests.pages.customer import *  # noqa: F403
 from tests.pages.newcomer import *  # noqa: F403
+from tests.pages.trainer import *  # noqa: F403

@@ -12,7 +12,7 @@ async function refresh() {
   }
   const isOver = !fresh.querySelector("script");
   for (const part of document.querySelectorAll("[data-live]")) {
-    part.replaceWith(fresh.getElementById(part.id));
+    replaceKeepingFocus(part, fresh.getElementById(part.id));
   }
   if (!isOver) {
     return later();
@@ -20,6 +20,14 @@ async function refresh() {
   const address = new URL(location.href);
   address.searchParams.delete("follow");
   history.replaceState(null, "", address);
+}
+
+function replaceKeepingFocus(part, fresh) {
+  const placeOf = (control) => `${control.closest("[id]").id} ${control.textContent}`;
+  const focused = part.contains(document.activeElement) && placeOf(document.activeElement);
+  part.replaceWith(fresh);
+  const same = [...fresh.querySelectorAll("a, button")].find((control) => placeOf(control) === focused);
+  same?.focus({ preventScroll: true });
 }
 
 function later() {
