@@ -84,4 +84,4 @@ def test_a_slow_folder_shows_progress_and_then_its_count(folder, monkeypatch, ca
     assert name == f"{folder.parent.name}/test"
     lines = capsys.readouterr().err.splitlines()
     found = "60 images in 3 classes: 'class 0', 'class 1', 'class 2'."
-    assert f"Reading {name}: 0 so far" in lines and lines[-1] == f"{name}: {found}"
+    assert (lines[0], lines[-1]) == (f"Reading {name}: 1 so far, 00:00", f"{name}: {found}")

@@ -16,7 +16,7 @@ from reaas.progress import Progress
 from reaas.sdk.results import Results, from_encoder
 from reaas.sdk.transport import ServiceTransport
 
-_WAIT_SECONDS = 2
+_WAIT_SECONDS = 1
 KINDS_WITH_ROWS = ("samples", "views")  # several for each input
 _LEAST_SECONDS_A_POLL = 0.25  # a busy service may answer a wait at once
 # An .npz holds counts as floats too.
@@ -107,6 +107,7 @@ class Job:
             while not piece.state.ended:
                 asked = time.monotonic()
                 self._refresh(piece, wait=int(min(_WAIT_SECONDS, max(deadline - asked, 0))))
+                self._progress.note_bill(piece.state.id, piece.state.compute_seconds)
                 counts = [state.counts for state in self.states]
                 done = sum(count.done + count.failed + count.skipped for count in counts)
                 stage = piece.state.progress
