@@ -9,7 +9,7 @@ from safetensors import deserialize
 from api.routing import Parameters, caller, keyed_routes, parts, reply
 from db.catalog import encoders
 from db.errors import invalid
-from db.queue import workers
+from db.queue import fairness, workers
 from kinds.synonyms import synonyms_in
 from reaas.errors import InputError
 from reaas.schemas import Encoder, EncoderList
@@ -32,7 +32,13 @@ def listed_encoders() -> list[Encoder]:
     with parts().database.reading() as connection:
         served = encoders.served_encoders(connection, caller().account)
         missing = workers.unavailable_methods(connection)
-    return [encoders.describe(encoder, missing) for encoder in served]
+        pace_of = fairness.read_paces(connection, caller().account_id)
+    described = [encoders.describe(encoder, missing) for encoder in served]
+    for encoder in described:
+        for work in encoder.seconds_per_input:
+            kind, _, method = work.partition("/")
+            encoder.pace[work] = pace_of(encoder.digest, kind, method)
+    return described
 
 
 class WordQuery(Parameters):

@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from reaas.costs import input_seconds
+
 # As in `reaas.schemas`, which the numeric code does not import: it runs without pydantic.
 Precision = Literal["float32", "bfloat16"]
 
-SECONDS_A_VALUE = 2e-8  # to decode and rescale an image
-CHARACTERS_A_WORD, WORDS_A_COST = 5, 250
 # Terms that state no limit on an encoder's use. They are matched whole: a word more may forbid.
 OPEN_TERMS = {
     "Apache 2.0",
@@ -94,10 +94,4 @@ class EncoderFacts:
         return self.modality == "text" and bool(self.methods)
 
     def input_seconds(self, cost: float | np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Fit a cost to each input's size, which is in characters or in an image's values."""
-        if self.modality == "image":
-            return cost + SECONDS_A_VALUE * sizes
-        words = np.minimum(sizes / CHARACTERS_A_WORD, self.max_words or np.inf)
-        # Encoders of word vectors are so quick that a short text's overhead is most of its cost.
-        least_words = WORDS_A_COST if self.has_synonyms else 1
-        return cost * (np.maximum(words, least_words) + self.prompt_tokens) / WORDS_A_COST
+        return input_seconds(self, cost, sizes)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kinds.base import JobKind, Unanswerable
-from kinds.facts import SECONDS_A_VALUE
+from reaas.costs import SECONDS_A_VALUE
 from reaas.schemas import Limits
 
 # A whole job is quick within the first, and twice its encoder's cost of features up to the second.

@@ -86,7 +86,7 @@ class PredictionsKind(JobKind[PredictionsRequest]):
     def _price(self) -> Price:
         price = self._method.price(self.head, self.sizes)
         each = self._method.plain_queries if self.head.has_plain_head else 0
-        seconds = price.encoder_seconds + each * self.facts.offers["features"]
+        seconds = price.encoder_seconds + each * self.facts.offers[self._method.plain_work]
         return replace(price, queries=price.queries + each, encoder_seconds=seconds)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kinds.base import Columns, JobKind, Unanswerable
-from kinds.facts import SECONDS_A_VALUE
+from reaas.costs import SECONDS_A_VALUE
 from reaas.schemas import Input, Limits, VerificationRequest
 from reaas.schemas.verifications import DEFAULT_NEGATIVES, TIMED_VERIFIERS
 

@@ -9,12 +9,14 @@ import pytest
 from scipy.stats import binom
 
 import reaas
+from reaas.certification import choosing
 from reaas.certification.method import Estimate, Fitted, Method
 from reaas.certification.methods.bounds.method import ByBounds
 from reaas.certification.options import CertifyOptions, MethodOptions, flag
 from reaas.certification.outcome import Outcome
 from reaas.certification.pipeline import run
 from reaas.certification.plan import make_plan
+from reaas.certification.probe import left_out_guesses
 from reaas.certification.request import open_request
 from reaas.cli import account
 from reaas.errors import USELESS_RADII, ReaasError
@@ -107,7 +109,9 @@ def test_a_radius_picks_the_encoder_and_leads_the_report(client, served, tmp_pat
     request, plan = planned(client, radius=0.15, head="linear")
     summary = run(client, request, tmp_path)
     assert [it["encoder"] for it in summary["encoder_trials"]] == ["flat", "narrow"]
-    assert queries(client) == summary["queries_spent"]["total"] == plan.queries == 950 + 2 * 100
+    assert plan.queries == 950 + 2 * 100
+    # The weaker one gets no further than its probe, on half of the sample.
+    assert queries(client) == summary["queries_spent"]["total"] == plan.queries - 475 + 150
     assert (summary["radius"], summary["threat"]) == (0.15, "l2")
     headline = (tmp_path / "report.html").read_text().split("<h1>")[1].split("</h1>")[0]
     assert f"{summary['certified_accuracy']['0.15']:.1%}" in headline and "up to 0.15" in headline
@@ -116,10 +120,33 @@ def test_a_radius_picks_the_encoder_and_leads_the_report(client, served, tmp_pat
     assert tails == pytest.approx((0.025, 0.025))
 
 
+def test_a_probe_learns_what_is_not_linear_and_nothing_from_a_rows_own_label():
+    random = np.random.default_rng(0)
+    features = random.standard_normal((200, 4), np.float32)
+    crosswise, unrelated = (features[:, 0] * features[:, 1] > 0) * 1, random.integers(2, size=200)
+    assert (left_out_guesses(features, crosswise) == crosswise).mean() > 0.85
+    assert (left_out_guesses(features, unrelated) == unrelated).mean() < 0.6
+
+
+def test_a_dry_run_expects_the_likely_winner_at_the_learnt_pace(client, served):
+    del served["plain"], served["deep"]
+    flat, narrow = served["flat"], served["narrow"]
+    narrow.seconds_per_input[f"f2iperturb/{narrow.default_method}"] = 3
+    _, plan = planned(client, radius=0.15)
+    assert plan.compute_seconds < 8 and plan.seconds_by_winner["narrow"] > 300
+    before = planned(client, radius=0.15, encoder="flat")[1]
+    served["flat"].pace = dict.fromkeys(flat.seconds_per_input, 3.0)
+    client.encoder = lambda name, modality: served[name]
+    after = planned(client, radius=0.15, encoder="flat")[1]
+    assert after.compute_seconds == pytest.approx(3 * before.compute_seconds)
+    assert after.queries == before.queries
+
+
 @pytest.mark.parametrize(("radius", "searches"), [(1e-6, 0), (1e3, 4), (1e-3, 20)])
 def test_a_slow_encoder_is_searched_only_while_it_could_win(
-    client, served, radius, searches, tmp_path
+    client, served, radius, searches, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(choosing, "ceiling", lambda right: 1.0)
     del served["plain"], served["deep"]
     narrow = served["narrow"]
     narrow.seconds_per_input[f"f2iperturb/{narrow.default_method}"] = 10

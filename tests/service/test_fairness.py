@@ -93,6 +93,8 @@ def test_estimates_learn_from_an_accounts_own_work(service, alice, monkeypatch):
     pace = (1 + 1.9 * 20) / (1 + 1.9 * before)
     assert estimate(alice, "f2iperturb", **body) == pytest.approx(pace * before)
     assert estimate(bob, "f2iperturb", **body) == pytest.approx(before)
+    told = [http.get("/v1/encoders").json()["data"][0]["pace"] for http in (alice, bob)]
+    assert [own["f2iperturb/crown"] for own in told] == pytest.approx([pace, 1])
     monkeypatch.setattr(fairness, "FORGOTTEN_AFTER", timedelta(0))
     assert estimate(alice, "f2iperturb", **body) == pytest.approx(before)
 

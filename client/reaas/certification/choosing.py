@@ -1,5 +1,6 @@
 """Which encoder and method to use: the candidates, and a trial of each on training data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from reaas import schemas
 from reaas.certification.method import Method, Split
 from reaas.certification.options import CertifyOptions
+from reaas.certification.probe import ceiling
 from reaas.certification.purchases import CHOOSING, Purchases, Service
 from reaas.certification.threats import THREATS
 from reaas.data import Dataset
@@ -15,7 +17,6 @@ from reaas.errors import DataError, OptionError, ReaasError
 from reaas.report.radius_text import floored_places, radius_name
 
 _LEAST_TRAINING_INPUTS = 20
-_SLOW = 20  # seconds of the service's compute, for a trial
 _LEAST_TRIAL, _LARGEST_TRIAL = 2000, 5000
 
 
@@ -158,14 +159,15 @@ def run_trials(
 ) -> list[Trial]:
     """Return the trials, best first. The test data has no say."""
     split, trials = trial_split(len(train), options), list[Trial]()
-    if options.radius is not None:  # slow ones last, when there may be no need to finish them
-        candidates = sorted(
-            candidates, key=lambda method: method.estimate_trial(train, split).seconds > _SLOW
-        )
-    for method in candidates:
-        purchases = Purchases(service, method.encoder, CHOOSING)
+    accounts = {method: Purchases(service, method.encoder, CHOOSING) for method in candidates}
+    probes = {method: method.probe(accounts[method], train, split) for method in candidates}
+    hopes = {method: ceiling(own.counted) if own else math.inf for method, own in probes.items()}
+    for method in sorted(candidates, key=lambda method: (method.is_long_shot, -hopes[method])):
+        purchases, outcome = accounts[method], probes[method]
         best_score = max((trial.score for trial in trials), default=0)
-        outcome = method.trial(purchases, train, split, best_score)
+        is_tried = hopes[method] >= best_score
+        if outcome is None or is_tried:
+            outcome = method.trial(purchases, train, split, best_score)
         radii = [0, *outcome.marks(options.radii)] if options.radius is None else [options.radius]
         trial = Trial(
             method,
@@ -177,9 +179,10 @@ def run_trials(
             queries=purchases.spent.total(),
         )
         trials.append(trial)
+        figures = f"ACR {floored_places(trial.acr)}, score {trial.score:.3f}"
         service.progress.say(
             f"{method.encoder.name} by {method.name}: accuracy {trial.accuracy:.1%}, "
-            f"ACR {floored_places(trial.acr)}, score {trial.score:.3f} "
+            f"{figures if is_tried else 'too low to win,'} "
             f"on {trial.held_out:,} held-out training inputs"
         )
     # Where no candidate reaches the radius, the more accurate is worth more.

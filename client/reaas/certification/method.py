@@ -1,7 +1,9 @@
 """What the pipeline and the service ask of a method. Importing a method loads no torch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -13,9 +15,10 @@ from reaas.certification.options import CertifyOptions, MethodOptions
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import TEST, Purchases
 from reaas.certification.threats import THREATS, Threat
-from reaas.data import Dataset, RawInput
+from reaas.costs import input_seconds
+from reaas.data import Dataset, RawInput, image_shape
 from reaas.data.dataset import size_of
-from reaas.errors import OptionError
+from reaas.errors import InputError, OptionError
 from reaas.schemas.classifiers import HEAD_FILE
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from reaas.certification.head_file import HeadFacts, HeadFile
 
 Options = TypeVar("Options", bound=MethodOptions)
+_SIZED_INPUTS = 50
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Estimate:
 
     training: int
     test: int
-    seconds: float  # of the service's compute
+    seconds: float  # of the service's compute, as expected
     expected: int | None = None  # in all, where that is well below the greatest
     rows: Sequence[tuple[str, str]] = ()  # its own, in the table that --dry-run prints
     warnings: Sequence[str] = ()  # about this data, said before anything is spent
@@ -80,8 +84,10 @@ class Method(ABC, Generic[Options]):
     declared: ClassVar[type[MethodOptions]]
     # Without trials the training data has no say, and the first encoder that suits is taken.
     has_trials = True
+    is_long_shot = False  # so slow that it is tried last, and only while it could win
     preferred_encoders: ClassVar[Sequence[str]] = ()  # ready-made ones, the best first
     plain_queries: ClassVar[int] = 1  # for an input's `plain_features`, beyond its own bill
+    plain_work: ClassVar[str] = "features"  # the kind of those queries
     # Whether a hosted job pays once for what several of its inputs need, as for a word.
     shares_charges: ClassVar[bool] = False
 
@@ -95,7 +101,7 @@ class Method(ABC, Generic[Options]):
         self.encoder, self.run, self.saved = encoder, run, saved
         self.name = name or self.declared.names[0]
         self.proof = self.name  # how a radius is found, as a certificate's `method` names it
-        self.threat = self.threat_on(encoder)
+        self.threat, self._sizes = self.threat_on(encoder), np.zeros(0)
         self.threat.check_radius(run.radius)
         given = run.method_flags
         run.refuse_beside_saved_head({own: given.get(own) for own in self.declared.for_training})
@@ -144,6 +150,10 @@ class Method(ABC, Generic[Options]):
     def upload_bytes(self, train: Dataset | None, test: Dataset) -> int:
         return sum(size_of(raw) for dataset in (train, test) for raw in dataset or ())
 
+    def probe(self, purchases: Purchases, data: Dataset, split: Split) -> Outcome | None:
+        """Guesses without radii, if they cheaply show what a trial could reach."""
+        return None
+
     def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """A rehearsal on training data. It may stop once it cannot reach the score `best`."""
         head = self.fit(purchases, data.select(split.fitted)).head
@@ -181,5 +191,27 @@ class Method(ABC, Generic[Options]):
         raise NotImplementedError
 
     def seconds(self, work: str) -> float:
-        """The service's estimate for one query of a kind, or of a kind/method."""
+        """The service's estimate for one query of a kind, or of a kind/method.
+
+        It leaves out the pace, which moves, so that a resumed run plans the same purchases.
+        """
         return self.encoder.seconds_per_input.get(work, 0.0)
+
+    def expected_seconds(
+        self, work: str, queries: float, like: Dataset, each: float = 1.0
+    ) -> float:
+        """The bill for `queries` about inputs `like` these, when a job asks for `each` of one."""
+        if not len(self._sizes):
+            self._sizes = _typical_sizes(like)
+        an_input = input_seconds(self.encoder, each * self.seconds(work), self._sizes).mean()
+        return float(self.encoder.pace.get(work, 1.0) * an_input * queries / each)
+
+
+def _typical_sizes(data: Dataset) -> np.ndarray:
+    if data.modality == "text":
+        return np.array([*map(size_of, data.sample(_SIZED_INPUTS))] or [0])
+    sizes = []
+    for raw in data.first(_SIZED_INPUTS):  # a sample could unpack a whole archive
+        with suppress(InputError):
+            sizes.append(math.prod(image_shape(raw)))
+    return np.array(sizes or [0])

@@ -96,8 +96,9 @@ def certify(
         client.progress.say(f"Hosted as {hosted.name}, version {hosted.digest}")
         return hosted.name
 
-    request = open_request(client, train, test, asked)
-    summary = run(client, request, Path(out), host=partial(host, publish) if publish else None)
+    with client.progress.running():
+        request = open_request(client, train, test, asked)
+        summary = run(client, request, Path(out), host=partial(host, publish) if publish else None)
     if missed_requirements(summary):
         raise RequirementMissed(summary)
     return summary
@@ -121,8 +122,10 @@ def run(
     """
     out.mkdir(parents=True, exist_ok=True)
     with buying_session(client, out / journal) as session:
+        plan = make_plan(request, client.account())
         if not session.journal.entries:
-            make_plan(request, client.account()).check_quota()
+            plan.check_quota()
+        session.progress.expect(plan.compute_seconds)
         method, outcome, report = carry_out(client, session, request, out)
     summary = report.summary
     if host and not missed_requirements(summary):

@@ -127,7 +127,7 @@ def _estimate(
         own,
         training=own.training + training,
         test=own.test + tests,
-        seconds=own.seconds + (training + tests) * method.seconds("features"),
+        seconds=own.seconds + method.expected_seconds(method.plain_work, training + tests, test),
         expected=own.expected and own.expected + training + tests,
     )
 

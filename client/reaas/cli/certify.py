@@ -49,7 +49,8 @@ def certify(
     from reaas.certification import pipeline
 
     if out is None or dry_run:
-        request = pipeline.open_request(client, train, test, CertifyOptions.of(**flags))
+        with client.progress.running():
+            request = pipeline.open_request(client, train, test, CertifyOptions.of(**flags))
         plan = pipeline.make_plan(request, client.account())
         request.announce(client.progress)
         _print_plan(request, plan)
@@ -128,6 +129,11 @@ def _print_plan(request: "CertifyRequest", plan: "Plan") -> None:
         *request.estimates[0].rows,
         ("Upload", f"about {upload:,} bytes"),
         ("Compute", f"about {plan.compute_seconds:,.1f} s"),
+        *(
+            (f"  if {name} wins", f"about {seconds:,.1f} s")
+            for name, seconds in plan.seconds_by_winner.items()
+            if not 0.5 * seconds <= plan.compute_seconds <= 2 * seconds
+        ),
     ]
     for name, quota in plan.quotas:
         left = "no limit" if quota.remaining is None else f"{quota.remaining:,.0f} left this month"

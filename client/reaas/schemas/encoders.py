@@ -16,6 +16,7 @@ class Encoder(BaseModel):
     default: bool = Field(description="Whether jobs of its modality use it unless told otherwise.")
     input_shape: list[int] | None = Field(description="Channels, height, width; null for text.")
     max_words: int | None = Field(None, description="How many of a text's words it reads.")
+    prompt_tokens: int = Field(0, description="Run with every text, and billed.")
     dimension: int
     kinds: list[str] = Field(description="The kinds of job that it answers.")
     methods: list[str] = Field(description="Of F2IPerturb; empty for an encoder without it.")
@@ -28,6 +29,9 @@ class Encoder(BaseModel):
     seconds_per_input: dict[str, float] = Field(
         description="Estimates of compute, by kind or kind/method. Per input, draw or view.",
         examples=[{"features": 0.0004, "f2iperturb/crown": 1.2}],
+    )
+    pace: dict[str, float] = Field(
+        {}, description="By the same keys: your recent work's billed seconds over its estimates."
     )
     terms: str | None
     restricted: bool = Field(

@@ -16,6 +16,7 @@ from reaas.certification.methods.bounds.reach import (
     measure_reach,
 )
 from reaas.certification.outcome import Outcome
+from reaas.certification.probe import left_out_guesses
 from reaas.certification.purchases import Purchases
 from reaas.data import Dataset
 from reaas.errors import DataError, OptionError
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _TRIAL_SECONDS = 30  # of searches, for one encoder
 _LEAST_SEARCHES, _GLIMPSE = 20, 4
+_LEAST_PROBED, _MOST_PROBED = 50, 1000  # inputs
 _USUAL_HEADS = {"image": "lipschitz", "text": "linear"}
 _CROWN_TRIALS = 8  # of a usual search, which stops at 40
 
@@ -46,6 +48,7 @@ class ByBounds(Method[Options]):
             options.method or encoder.default_method,
         )
         self._reach: MeasuredReach | None = None
+        self.is_long_shot = self._affordable_searches() == _LEAST_SEARCHES
         check_pair(self._head_kind, self.name)
         if self.name == "smoothing":
             check_sampling(options.samples, options.alpha)
@@ -70,28 +73,45 @@ class ByBounds(Method[Options]):
     def estimate(self, train: Dataset | None, test: Dataset) -> Estimate:
         training, tests = len(train or ()), len(test)
         probes = self._probes(training)
-        seconds = self._compute(training + tests, tests + probes)
+        seconds = self._expected(training + tests, tests + probes, test)
         if self.options.attack:
             seconds += tests * self.seconds("f2iperturb/attack")
         return Estimate(training + probes, 2 * tests, seconds)
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         sample, searches = len(split.fitted) + len(split.held_out), len(self._searched(split))
-        probes = 0 if self._is_slow else self._probes(len(split.fitted))
-        return Estimate(sample + probes, searches, self._compute(sample, searches + probes))
+        probes = 0 if self.is_long_shot else self._probes(len(split.fitted))
+        # Against a radius, a slow encoder mostly gets a glimpse or nothing.
+        likely = _GLIMPSE / 2 if self.is_long_shot and self.run.radius else searches + probes
+        return Estimate(sample + probes, searches, self._expected(sample, likely, data))
+
+    def probe(self, purchases: Purchases, data: Dataset, split: Split) -> Outcome | None:
+        """On half of the trial's sample."""
+        count = min(len(split.fitted + split.held_out) // 2, _MOST_PROBED)
+        if count < _LEAST_PROBED:
+            return None
+        sample = data.select(split.fitted[:count])
+        features = purchases.features(f"Probing {self.encoder.name}", sample).features
+        if features is None or not np.isfinite(features).any():
+            return None
+        is_read = np.isfinite(features[:, 0])
+        read = sample.select(np.flatnonzero(is_read))
+        classes, targets = np.unique(read.labels or [], return_inverse=True)
+        guesses = classes[left_out_guesses(features[is_read], targets)].tolist()
+        return Outcome(self.threat, read, guesses, Results.blank(read.ids), 0)
 
     def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
-        """The sample's features are bought in one job, and serve the real training too."""
+        """The sample's features serve the real training too."""
         features_of = partial(purchases.features, f"Trying {self.encoder.name}")
         features_of(data.select(split.fitted + split.held_out))
         fitted = data.select(split.fitted)
-        head = self._trained(purchases, fitted, features_of(fitted), probing=not self._is_slow)
+        head = self._trained(purchases, fitted, features_of(fitted), probing=not self.is_long_shot)
 
         def search(positions: list[int]) -> Outcome:
             inputs = data.select(positions)
             return self._outcome(purchases, head, inputs, features_of(inputs), attack=False)
 
-        if not self._is_slow or self.run.radius is None:
+        if not self.is_long_shot or self.run.radius is None:
             return search(self._searched(split))
         held_out = data.select(split.held_out)
         predictions = self._feature_radii(purchases, head, features_of(held_out)).predictions
@@ -196,12 +216,12 @@ class ByBounds(Method[Options]):
     def _searched(self, split: Split) -> list[int]:
         return split.held_out[: self._affordable_searches()]
 
-    @property
-    def _is_slow(self) -> bool:
-        return self._affordable_searches() == _LEAST_SEARCHES
-
     def _affordable_searches(self) -> int:
         return max(_LEAST_SEARCHES, int(_TRIAL_SECONDS / max(self._compute(0, 1), 1e-9)))
+
+    def _expected(self, features: int, searches: float, like: Dataset) -> float:
+        seconds = self.expected_seconds("features", features, like)
+        return seconds + self.expected_seconds(f"f2iperturb/{self.proof}", searches, like)
 
     def _compute(self, features: int, searches: int) -> float:
         search = self.seconds(f"f2iperturb/{self.proof}")

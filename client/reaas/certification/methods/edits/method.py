@@ -24,6 +24,7 @@ from reaas.certification.methods.edits.trade import (
 from reaas.certification.methods.edits.whole_texts import ordinary_accuracy, sample_of
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
+from reaas.costs import WORDS_A_COST
 from reaas.data import Dataset
 from reaas.errors import DataError, LimitError, OptionError
 from reaas.sdk.journal import array_digest
@@ -36,8 +37,7 @@ if TYPE_CHECKING:
     from reaas.certification.methods.edits.votes import VotingHead
 
 MAX_HOSTED_WORDS = 1_000_000
-# The service's estimate is for a text of about this many words; one word alone costs as much as 3.
-_TIMED_WORDS, _WORD_ALONE = 250, 3
+_WORD_ALONE = 3  # costs as much as this many words in a text
 _LETTERS_A_WORD = 5
 _SECONDS_A_LETTER, _SECONDS_A_TEXT = 1e-6, 2e-4  # to find the words, and count their votes
 _SECONDS_A_SCORE = 1e-7  # of one word for one class
@@ -53,6 +53,7 @@ class ByEdits(Method[Options]):
         self._tokeniser = (self.saved or {}).get("tokeniser", HEAD_TOKENISER)
         self._corpus = cache(partial(Corpus.of, tokeniser=self._tokeniser))
         self._bank = WordBank(self.encoder)
+        self._pace = self.encoder.pace.get("features", 1.0)
         self._guard = (self.saved or {}).get("guard", self.options.guard)
         self._tradeoff = self.options.tradeoff or USUAL_TRADEOFF
         self._trained_on: Dataset | None = None
@@ -82,7 +83,7 @@ class ByEdits(Method[Options]):
         return Estimate(
             training + len(fitted),
             words - training + len(tested),
-            self._word_seconds(_WORD_ALONE * words + whole_words),
+            self._pace * self._word_seconds(_WORD_ALONE * words + whole_words),
             rows=rows,
             warnings=cautions(self._corpus(test)),
             forecasts=[] if self._guard else forecasts(self._corpus(test), self._radius),
@@ -90,7 +91,7 @@ class ByEdits(Method[Options]):
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         words = len(self._new_words(data.select(split.fitted + split.held_out)))
-        return Estimate(words, 0, self._word_seconds(_WORD_ALONE * words))
+        return Estimate(words, 0, self._pace * self._word_seconds(_WORD_ALONE * words))
 
     def upload_bytes(self, train: Dataset | None, test: Dataset) -> int:
         whole = self._samples(train, test) or (None, test.first(0))
@@ -198,7 +199,7 @@ class ByEdits(Method[Options]):
         return self._bank.missing(word for corpus in corpora for word in corpus.parts)
 
     def _word_seconds(self, words: int) -> float:
-        return words / _TIMED_WORDS * self.seconds("features")
+        return words / WORDS_A_COST * self.seconds("features")
 
     def _weigh_trade(self, purchases: Purchases, data: Dataset) -> None:
         """Try each tradeoff on held-out texts, and take an affordable one unless a flag says."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.method import Estimate, Fitted, Method, Price, Split
+from reaas.certification.method import Estimate, Fitted, Price, Split
 from reaas.certification.methods.masks import (
     DOUBLE,
     LEAST_MASKS,
@@ -16,13 +16,13 @@ from reaas.certification.methods.masks import (
 )
 from reaas.certification.methods.masks.grid import Grid
 from reaas.certification.methods.masks.proof import strongest_dissent
-from reaas.certification.methods.masks.rounds import poll, sides_of
+from reaas.certification.methods.masks.rounds import poll
 from reaas.certification.options import AUTO
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
+from reaas.certification.viewing import ViewingMethod
 from reaas.data import Dataset
 from reaas.errors import DataError, OptionError, ReaasError
-from reaas.sdk.results import Results
 
 if TYPE_CHECKING:
     from reaas.certification.head import Head
@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 # Views of a training image: as many as share this total, within these limits.
 _TRAINING_VIEWS, _LEAST_VIEWS, _MOST_VIEWS = 8000, 2, 6
 _TRIAL_FITTED, _TRIAL_HELD_OUT = 300, 100  # images, each with the least views
+_USED_SHARE = 0.85  # of a test image's views, on average: one that fails stops early
 _DISSENT = ("hidden_boxes", "label_if_hidden")
 
 
-class ByMasks(Method[Options]):
+class ByMasks(ViewingMethod[Options]):
     declared = Options
     preferred_encoders = ("photo-layers",)
 
@@ -52,7 +53,6 @@ class ByMasks(Method[Options]):
         radius = float(settings["radius"] or self.threat.default_radius or 0)
         self._grid = Grid(radius, settings["masks"] or USUAL_MASKS, self.name == DOUBLE)
         self._training: TrainingViews | None = None
-        self._whole = Results.blank([])  # the latest `plain_features`
         self.has_trials = (
             self.run.encoder == AUTO or self.encoder.name != self.preferred_encoders[0]
         )
@@ -74,12 +74,15 @@ class ByMasks(Method[Options]):
                 f"certify {self.run.radius:g}. Train another head for that."
             )
         rows = [("Views of a test image", f"at most {len(grid.views):,}")]
-        seconds = (training + most) * self.seconds("views")
-        return Estimate(training, most, seconds, rows=rows, warnings=warnings)
+        likely = round(_USED_SHARE * most)
+        seconds = self.expected_seconds("views", likely, test, len(grid.masks) / 2)
+        seconds += self.expected_seconds("views", training, test, _MOST_VIEWS)
+        return Estimate(training, most, seconds, training + likely, rows=rows, warnings=warnings)
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         sample = _shortened(split)
-        return Estimate(_LEAST_VIEWS * len(sample.fitted + sample.held_out), 0, 0.0)
+        views = _LEAST_VIEWS * len(sample.fitted + sample.held_out)
+        return Estimate(views, 0, self.expected_seconds("views", views, data, _LEAST_VIEWS))
 
     def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """An estimate from two views of a few images, which go on to train the head."""
@@ -95,7 +98,7 @@ class ByMasks(Method[Options]):
         grid, predictions = self._grid, list[str | None]()
         polls, answers = poll(purchases, inputs, grid, partial(votes, head))
         for position in purchases.unwanted:
-            answers.values[position] = sides_of(self._whole.values[position]) | {"views": 0}
+            answers.values[position] = self.sides_of_unwanted(position) | {"views": 0}
         for own, values in zip(polls, answers.values, strict=True):
             label = own.verdict.label if own.verdict else None
             predictions.append(None if label is None else head.classes[label])
@@ -122,13 +125,6 @@ class ByMasks(Method[Options]):
             summary={"queries": queries, "method": self.proof},
             charge=lambda position: answers.values[position]["views"],
         )
-
-    def plain_features(self, purchases: Purchases, inputs: Dataset) -> np.ndarray:
-        """A view with nothing hidden. In bfloat16 it takes a third of the time of features."""
-        self._whole = whole = purchases.buy("Whole images", "views", inputs, views=[[]])
-        whole.require_an_answer()
-        unread = np.full((1, self.encoder.dimension), np.nan, np.float32)
-        return np.vstack([unread if rows is None else rows for rows in whole.views or ()])
 
     @classmethod
     def adopt(cls, head: "Head", *, hosted: bool = False) -> "Head":

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from typing import Any
 
 import numpy as np
 
@@ -49,10 +48,6 @@ def buy_views(
     return purchases.buy(label, "views", images, choices, for_training=for_training, views=views)
 
 
-def sides_of(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in ("width", "height")}
-
-
 def poll(
     purchases: Purchases, images: Dataset, grid: Grid, vote: Callable[[np.ndarray], list[Vote]]
 ) -> tuple[list[Poll], Results]:
@@ -79,7 +74,8 @@ def poll(
             for place, (position, views) in enumerate(zip(block, wanted, strict=True)):
                 if views and bought.views and (rows := bought.views[place]) is not None:
                     polls[position].votes.update(zip(views, vote(rows), strict=True))
-                    answers.values[position] = sides_of(bought.values[place])
+                    told = bought.values[place]
+                    answers.values[position] = {"width": told["width"], "height": told["height"]}
                 elif views:
                     answers.errors[position] = bought.errors[place]
     answers.require_an_answer()

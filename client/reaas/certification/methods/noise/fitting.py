@@ -16,8 +16,8 @@ from reaas.progress import Counter
 
 FOLDS = 4
 # Weights of the penalty on a logit's variance over an image's draws. More gives steadier votes.
-STEADINESS = (0.15, 0.5, 1.5)
-_RIDGE = 2.0  # of the noise's mean variance, added in every direction
+STEADINESS = (0.05, 0.3, 1.5)
+_RIDGE = 0.5  # of the noise's mean variance, added in every direction
 _STEPS = 60
 
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reaas import schemas
-from reaas.certification.method import Estimate, Fitted, Method, Price, Split
+from reaas.certification.method import Estimate, Fitted, Price, Split
 from reaas.certification.methods.noise import Options
-from reaas.certification.methods.noise.plan import Aim, TrainingPlan, typical_scale
+from reaas.certification.methods.noise.plan import PILOT_DRAWS, Aim, TrainingPlan, typical_scale
 from reaas.certification.outcome import Outcome
 from reaas.certification.purchases import Purchases
+from reaas.certification.viewing import ViewingMethod
 from reaas.data import Dataset
 from reaas.errors import OptionError, ReaasError
 from reaas.schemas.requests import MAX_SIGMA
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
 MAX_DRAWS, MAX_DRAWS_WITHOUT_RADIUS = 300, 100
 # Far weaker noise would be lost to rounding, and its votes would prove nothing.
 LEAST_HOSTED_SIGMA = 1e-4
+_DRAWS_A_ROUND = 15  # of a test image, on average
 _SECONDS_A_VOTE = 1e-4  # to seed a draw and count it
 
 
-class ByNoise(Method[Options]):
+class ByNoise(ViewingMethod[Options]):
     declared = Options
 
     def __init__(self, *arguments: Any) -> None:
@@ -67,12 +69,17 @@ class ByNoise(Method[Options]):
     def estimate(self, train: Dataset | None, test: Dataset) -> Estimate:
         plan, aim = train and self._planned(train), self._aim(test)
         levels, training = (plan.levels, plan.queries) if plan else ([self._sigma], 0)
-        expected = training + round(len(test) * aim.expected_draws(levels[len(levels) // 2]))
-        seconds, warnings = expected * self.seconds("samples"), self._warnings(aim, levels[-1])
-        return Estimate(training, len(test) * self._max_draws, seconds, expected, (), warnings)
+        trained = plan.first_queries + plan.later_queries if plan else 0
+        tested = round(len(test) * aim.expected_draws(levels[-1]))
+        seconds = self.expected_seconds("samples", trained, test, PILOT_DRAWS)
+        seconds += self.expected_seconds("samples", tested, test, _DRAWS_A_ROUND)
+        most, warnings = len(test) * self._max_draws, self._warnings(aim, levels[-1])
+        return Estimate(training, most, seconds, trained + tested, (), warnings)
 
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
-        return Estimate(self._planned(data).pilot_queries, 0, 0.0)
+        plan = self._planned(data)
+        seconds = self.expected_seconds("samples", plan.first_queries, data, PILOT_DRAWS)
+        return Estimate(plan.pilot_queries, 0, seconds, plan.first_queries)
 
     def trial(self, purchases: Purchases, data: Dataset, split: Split, best: float) -> Outcome:
         """An estimate from the pilot's few draws per image, which go on to train the head."""
@@ -91,8 +98,8 @@ class ByNoise(Method[Options]):
             Ballot, len(head.classes), radius=self._radius, alpha=alpha, max_draws=most
         )
         ballots, answers = poll(purchases, inputs, sigma, partial(votes, head), new_ballot, most)
-        for position in purchases.unwanted:  # their sizes, which no draw has told
-            answers.values[position] |= purchases.features("Features", inputs).values[position]
+        for position in purchases.unwanted:
+            answers.values[position] |= self.sides_of_unwanted(position)
         for ballot, values in zip(ballots, answers.values, strict=True):
             if ballot:
                 radius = ballot.proven_radius()
@@ -102,7 +109,7 @@ class ByNoise(Method[Options]):
                 values.update(votes=ballot.wins)
         winners = [ballot.winner if ballot else None for ballot in ballots]
         draws = {
-            "per_training_input": self._plan.queries / self._plan.count if self._plan else 0,
+            "per_training_input": self._pilot.draws_an_image if self._pilot else 0,
             "per_test_input": answers.queries / len(inputs),
         }
         clean = head.plain is not None

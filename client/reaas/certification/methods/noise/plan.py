@@ -18,14 +18,15 @@ _LEAST_SIGMA = 0.01  # a few levels of 255: below that, rounding takes most of t
 _SIZED_IMAGES = 50
 # A proof in some hundred draws needs a lead of about this many deviations beyond the radius.
 _SLACK = 0.35
-_MEAN_OVER_LEAST = 1.25  # draws per test image, over the least that can prove the radius
-# Beyond the usual draws per test image, every ten must buy a point of certified accuracy.
-_USUAL_DRAWS, _ACCURACY_A_DRAW = 50, 0.001
+_MEAN_OVER_LEAST = 1.45  # draws per test image, over the least that can prove the radius
+_ACCURACY_A_DRAW = 0.001  # every ten draws per test image must buy a point of certified accuracy
 _RADIUS_EXPONENT = 0.2  # as for the other heads: 10% more radius for 1.9% less accuracy
 PILOT_DRAWS = 2  # of an image at each level: the fewest that show how far the noise moves it
 _PILOT_IMAGES, _PILOT_IMAGES_A_CLASS = 300, 8
 _PILOT_SECONDS = 120  # of the service's compute; a slow encoder gets a smaller pilot
-_TRAINING_DRAWS, _MOST_AN_IMAGE = 3000, 16
+_GLIMPSED_SHARE = 1 / 3  # of the pilot's images
+# A fourth draw of an image adds next to nothing, unless the images are few.
+_LEAST_DRAWS, _MOST_DRAWS, _USEFUL_AN_IMAGE, _MOST_AN_IMAGE = 1200, 3000, 3, 16
 
 
 def typical_scale(images: Dataset, encoder: schemas.Encoder) -> float:
@@ -87,14 +88,16 @@ class Aim:
             return (leads > 0).mean() * self.radii(sigma, leads).mean() ** _RADIUS_EXPONENT
         beyond = leads - _SLACK - self.radius / (sigma * self.scale)
         certified = (1 + np.tanh(beyond)) / 2
-        return certified.mean() - _ACCURACY_A_DRAW * max(
-            self.expected_draws(sigma) - _USUAL_DRAWS, 0
-        )
+        return certified.mean() - _ACCURACY_A_DRAW * self.expected_draws(sigma)
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """A pilot tries each level on a sample. Then every image is drawn at the level that won."""
+    """A pilot tries the levels on a sample. Then every image is drawn at the level that won.
+
+    With a radius, the highest level takes the fewest test draws, and mostly wins. So the others are
+    tried only if the lowest does better on a glimpse of the sample.
+    """
 
     aim: Aim
     levels: list[float]
@@ -108,18 +111,31 @@ class TrainingPlan:
         affordable = _PILOT_SECONDS / max(seconds * PILOT_DRAWS * len(levels), 1e-9)
         least = _PILOT_IMAGES_A_CLASS * len(set(data.labels or ()))
         pilot = min(len(data), max(least, min(_PILOT_IMAGES, int(affordable))))
-        draws = min(math.ceil(_TRAINING_DRAWS / len(data)), _MOST_AN_IMAGE)
+        total = min(max(_USEFUL_AN_IMAGE * len(data), _LEAST_DRAWS), _MOST_DRAWS)
+        draws = min(math.ceil(total / len(data)), _MOST_AN_IMAGE)
         return cls(aim, levels, len(data), pilot, draws)
+
+    @property
+    def first_images(self) -> dict[float, int]:
+        """By level, how many of the pilot's images are drawn in any case."""
+        if self.aim.radius is None:
+            return dict.fromkeys(self.levels, self.pilot_images)
+        glimpse = math.ceil(_GLIMPSED_SHARE * self.pilot_images)
+        return {self.levels[0]: glimpse, self.levels[-1]: self.pilot_images}
+
+    @property
+    def first_queries(self) -> int:
+        return PILOT_DRAWS * sum(self.first_images.values())
 
     @property
     def pilot_queries(self) -> int:
         return self.pilot_images * PILOT_DRAWS * len(self.levels)
 
     @property
-    def more_for_pilot_images(self) -> int:
-        return max(self.draws_an_image - PILOT_DRAWS, 0)
+    def later_queries(self) -> int:
+        drawn = self.pilot_images * min(self.draws_an_image, PILOT_DRAWS)
+        return self.count * self.draws_an_image - drawn
 
     @property
     def queries(self) -> int:
-        others = (self.count - self.pilot_images) * self.draws_an_image
-        return self.pilot_queries + self.pilot_images * self.more_for_pilot_images + others
+        return self.pilot_queries + self.later_queries

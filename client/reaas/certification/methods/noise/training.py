@@ -1,5 +1,8 @@
 """Choosing the noise level and training the head, on training images alone."""
 
+from collections.abc import Iterable
+from itertools import product
+
 import numpy as np
 import torch
 
@@ -19,6 +22,7 @@ from reaas.sdk.results import Results
 
 # The pilot's penalty also guards against its few images. With more, this share of it is enough.
 _LEAST_OF_STEADINESS = 1 / 3
+_LEAST_GAIN = 0.02  # of certified accuracy, on a glimpse: about its standard error
 
 
 def votes(head: Head, features: np.ndarray) -> np.ndarray:
@@ -33,14 +37,16 @@ class Pilot:
         self._purchases, self._data, self._plan = purchases, data, plan
         classes, self._targets = np.unique(data.labels or [], return_inverse=True)
         self._classes, self._parts = classes.tolist(), list[Draws]()
-        self._sampled = np.zeros(len(data), bool)
-        self._sampled[_spread_over_classes(self._targets, seed)[: plan.pilot_images]] = True
+        self._ranks = np.argsort(_spread_over_classes(self._targets, seed))
+        self._drawn = {sigma: np.zeros(len(data), int) for sigma in plan.levels}
         self._bought = Results.blank(data.ids)
-        for sigma in plan.levels:
-            self._buy(f"Trying sigma {sigma:g}", sigma, PILOT_DRAWS * self._sampled, "a pilot")
-        name = f"pilot-{fingerprint(*self._made_from(), repr(plan))}"
-        chosen = purchases.service.journal.remembered(name, self._best_trial)
-        self.sigma, self._steadiness, self._leads = chosen[0], chosen[1], dict(chosen[2])
+        self._try(plan.first_images)
+        if len(self._tried) < len(plan.levels) and self._less_noise_helps:
+            self._try(dict.fromkeys(plan.levels, plan.pilot_images))
+
+    @property
+    def draws_an_image(self) -> float:
+        return sum(len(part.images) for part in self._parts) / len(self._data)
 
     def forecast(self, threat: Threat) -> Outcome:
         """What the sample's leads promise. These are estimates, and no certificates."""
@@ -57,10 +63,9 @@ class Pilot:
     def trained(self) -> Fitted:
         plan, service, digest = self._plan, self._purchases.service, self._purchases.encoder.digest
         if len(plan.levels) > 1:
-            tried = ", ".join(f"{level:g}" for level in plan.levels)
+            tried = ", ".join(f"{level:g}" for level, drawn in self._drawn.items() if drawn.any())
             service.progress.say(f"Going on with sigma {self.sigma:g}, the best of {tried}")
-        counts = np.where(self._sampled, plan.more_for_pilot_images, plan.draws_an_image)
-        self._buy("Training draws", self.sigma, counts, "training")
+        self._buy("Training draws", self.sigma, plan.count, plan.draws_an_image, "training")
         steadiness = self._steadiness * max(plan.pilot_images / plan.count, _LEAST_OF_STEADINESS)
         settings = {"sigma": float(self.sigma), "steadiness": steadiness}
         settings |= {"radius": float(plan.aim.radius)} if plan.aim.radius else {}
@@ -72,29 +77,50 @@ class Pilot:
         head = kept_head(service.journal, fit, *self._made_from(), settings, digest)
         return Fitted(head, self._bought.errors)
 
-    def _best_trial(self) -> tuple[float, float, list[tuple[int, float]]]:
-        """Its sigma, its steadiness, and each image's lead."""
-        task, trials = self._task(), []
-        for steadiness in STEADINESS:
-            for sigma, leads in task.margins(steadiness).items():
-                worth = self._plan.aim.worth(sigma, np.array([*leads.values()]))
-                trials.append((worth, sigma, steadiness, leads))
-        _, sigma, steadiness, leads = max(trials, key=lambda trial: trial[:3])
-        return sigma, steadiness, list(leads.items())
+    def _try(self, images: dict[float, int]) -> None:
+        """Draw so many images at each level, and choose among the levels that have them all."""
+        plan, journal = self._plan, self._purchases.service.journal
+        for sigma, count in images.items():
+            self._buy(f"Trying sigma {sigma:g}", sigma, count, PILOT_DRAWS, "a pilot")
+        self._tried = [sigma for sigma, count in images.items() if count == plan.pilot_images]
+        name = f"pilot-{fingerprint(*self._made_from(), repr(plan))}"
+        chosen = journal.remembered(name, self._best_trial)
+        self.sigma, self._steadiness, self._leads = chosen[0], chosen[1], dict(chosen[2])
+        self._less_noise_helps = chosen[3] > _LEAST_GAIN
+
+    def _best_trial(self) -> tuple[float, float, list[tuple[int, float]], float]:
+        """Its sigma and steadiness, each image's lead, and what the lowest level gains on it."""
+        task, lowest = self._task(), self._plan.levels[0]
+        margins = {steadiness: task.margins(steadiness) for steadiness in STEADINESS}
+
+        def worth(sigma: float, steadiness: float, images: Iterable[int] | None = None) -> float:
+            leads = margins[steadiness][sigma]
+            return self._plan.aim.worth(sigma, np.array([leads[i] for i in images or leads]))
+
+        sigma, steadiness = max(product(self._tried, STEADINESS), key=lambda pair: worth(*pair))
+        leads = margins[steadiness][sigma]
+        both = leads.keys() & margins[steadiness].get(lowest, ())
+        gain = worth(lowest, steadiness, both) - worth(sigma, steadiness, both) if both else 0
+        return sigma, steadiness, list(leads.items()), float(gain)
 
     def _made_from(self) -> tuple[float, list[str] | None]:
         bought = float(sum(part.features.sum(dtype=np.float64) for part in self._parts))
         return bought, self._data.labels
 
-    def _buy(self, label: str, sigma: float, counts: np.ndarray, purpose: str) -> None:
+    def _buy(self, label: str, sigma: float, images: int, each: int, purpose: str) -> None:
+        """Bring the first `images` of the pilot's order up to `each` draws at this level."""
+        counts = (each * (self._ranks < images) - self._drawn[sigma]).clip(min=0)
+        if not counts.any():
+            return
+        self._drawn[sigma] += counts
         drawn = buy_draws(
             self._purchases, label, self._data, sigma, counts.tolist(), purpose, for_training=True
         )
         self._bought.errors |= drawn.errors
         for position, rows in enumerate(drawn.samples or ()):
             if rows is not None:
-                images, levels = np.full(len(rows), position), np.full(len(rows), sigma)
-                self._parts.append(Draws(rows, images, levels))
+                owners, levels = np.full(len(rows), position), np.full(len(rows), sigma)
+                self._parts.append(Draws(rows, owners, levels))
 
     def _task(self) -> NoisyTask:
         self._bought.require_an_answer()

@@ -53,7 +53,7 @@ class ByPartitions(Method[Options]):
             warnings += self._small_classes(self._deck(train))
         said = ["Against poison, every text is sent to the service whole."]
         forecasts = said if test.modality == "text" else []
-        seconds = (training + len(test)) * self.seconds("features")
+        seconds = self.expected_seconds("features", training + len(test), test)
         rows = [("Partitions", f"{self._partitions:,}")]
         return Estimate(
             training, len(test), seconds, rows=rows, warnings=warnings, forecasts=forecasts

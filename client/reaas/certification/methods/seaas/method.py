@@ -49,7 +49,8 @@ class Seaas(Method[Options]):
             ("That is", parts),
             ("`reaas certify`", f"would take {trained + 2 * tested:,} queries"),
         ]
-        return Estimate(training, tests, (training + tests) * self.seconds("features"), rows=rows)
+        seconds = self.expected_seconds("features", training + tests, test)
+        return Estimate(training, tests, seconds, rows=rows)
 
     def upload_bytes(self, train: Dataset | None, test: Dataset) -> int:
         def size(data: Dataset | None) -> int:
