@@ -38,8 +38,11 @@ def submit_job(
     request: JobRequest, idempotency: Idempotency | None, withheld: bool = False
 ) -> JobRow:
     service = parts()
-    if isinstance(request, TrainingRequest) and request.inputs:
-        return _submit_with_upload(request, request.inputs, idempotency)
+    if isinstance(request, TrainingRequest):
+        if repeat := _repeated(idempotency):  # which spares reading its data again
+            return repeat
+        if request.inputs:
+            return _submit_with_upload(request, request.inputs, idempotency)
     try:
         if request.webhook_url is not None:
             check_webhook_url(request.webhook_url, service.config)
@@ -50,9 +53,7 @@ def submit_job(
                 new = _new_job(connection, service.config, request, idempotency, withheld)
     except ReaasError:
         # A repeat gets its job, though its upload or its encoder may be gone by now.
-        with service.database.reading() as connection:
-            repeat = idempotency and jobs.find_repeat(connection, caller().account_id, idempotency)
-        if not repeat:
+        if not (repeat := _repeated(idempotency)):
             raise
         job = repeat
     else:
@@ -67,17 +68,20 @@ def fingerprint(kind: str, body: Any) -> str:
     return hashlib.sha256(json.dumps([kind, body], sort_keys=True).encode()).hexdigest()
 
 
+def _repeated(idempotency: Idempotency | None) -> JobRow | None:
+    if idempotency is None:
+        return None
+    with parts().database.reading() as connection:
+        return jobs.find_repeat(connection, caller().account_id, idempotency)
+
+
 def _submit_with_upload(
     request: TrainingRequest, inputs: list[LabelledInput], idempotency: Idempotency | None
 ) -> JobRow:
     """A training's own inputs become an upload, which only the job then keeps."""
     database, config, account_id = parts().database, parts().config, caller().account_id
-    with database.reading() as connection:
-        if repeat := idempotency and jobs.find_repeat(connection, account_id, idempotency):
-            return repeat
-    labels = checked_labels(
-        [item.label for item in inputs], [f"input {n}" for n in range(len(inputs))]
-    )
+    places = [f"input {index}" for index in range(len(inputs))]
+    labels = checked_labels([item.label for item in inputs], places)
     dataset = replace(_parsed(inputs, [], config), labels=labels, name="inputs")
     upload = uploads.store_upload(database, account_id, dataset, config, None)
     try:

@@ -1,11 +1,12 @@
 """Trainings: checking and pricing one with the pipeline's own code, and serving what it wrote."""
 
+import threading
+from collections import defaultdict
 from typing import Literal
 
 from flask import Response
 
 from api.accounts import describe_account
-from api.capacity import Shares
 from api.encoders import listed_encoders, look_up
 from api.routing import BINARY, TEXT, ById, caller, keyed_routes, parts
 from db.catalog import classifiers, encoders
@@ -30,7 +31,9 @@ REPORT_POLICY = (
     "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 )
-_PLANNING = Shares(6)  # trainings at once: each reads its uploads whole
+# Checking a training reads its uploads whole, so few are checked at once, and one of an account.
+_CHECKING = threading.Semaphore(2)
+_OF_AN_ACCOUNT: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 routes = keyed_routes("trainings", __name__)
 
@@ -111,9 +114,7 @@ def _planned(asked: TrainingRequest, listed: list[Encoder]) -> tuple[CertifyRequ
             f"these texts take {text_bytes:,} bytes, and the limit for a training is "
             f"{config.max_training_text_bytes:,}: send fewer, or run `reaas certify` yourself"
         )
-    with _PLANNING.holding(account_id) as granted:
-        if not granted:
-            raise Refusal("rate_limited", "too many trainings are being checked at once")
+    with _OF_AN_ACCOUNT[account_id], _CHECKING:
         data, *test = (uploads.open_upload(database, own.id, lambda: None) for own in given)
         provider = Served(listed, Progress(shown=False), look_up)
         try:

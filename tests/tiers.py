@@ -28,6 +28,7 @@ SLOW_PATHS = (
     "service/test_faults.py",
     "service/test_transfers.py",
     "text/test_recipes.py",
+    "trainings/test_runs.py",
 )
 FILES_SHOWN = 40
 

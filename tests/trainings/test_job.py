@@ -1,5 +1,6 @@
 """A training is a job like any other, whatever befalls its steps and purchases."""
 
+import traceback
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,9 @@ from db.catalog import encoders
 from db.operations import backup
 from db.queue import leases
 from db.tables import chunks, jobs, loose_files
+from tasks.trainings import take_step
+from tasks.turns import Turn
+from tasks.workplace import LeaseLost
 from tests.operations.history import HOOK
 from tests.service.stepped import SteppedService, inputs, job, quota, refusal, submit
 from tests.support.stack import Stack
@@ -98,6 +102,18 @@ def test_a_cancel_stops_the_bill_and_hosts_nothing(service, alice, in_a_step):
         == pytest.approx(quota(alice, "seconds")["used"], abs=1e-5)
     )
     assert_nothing_is_left(service, alice, training)
+
+
+@embedded_only
+def test_a_fit_stops_when_its_lease_is_lost(service, alice):
+    def checkpoint():
+        if any(frame.name == "loss" for frame in traceback.extract_stack()):
+            raise LeaseLost
+
+    start(alice)
+    claim = run_until(service, lambda claim: claim.job.is_training and claim.chunk.start == 1)
+    with pytest.raises(LeaseLost):
+        take_step(service.workplace, Turn(claim), "cpu", checkpoint)
 
 
 @embedded_only

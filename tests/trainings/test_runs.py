@@ -3,12 +3,17 @@
 import hashlib
 import io
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import reaas
 from models.files import save_encoder
+from reaas.certification.methods.noise.fitting import NoisyTask
+from reaas.certification.plain import PlainHead
 from reaas.errors import ReaasError, RequirementMissed
 from tests.service.stepped import inputs, job, quota, refusal, results, submit
 from tests.text.encoders import random_encoder
@@ -19,6 +24,14 @@ FILES = {
     "signs.zip": zip_of(photos(40) | {"red/torn.png": b"torn"}),
     "reviews.csv": reviews_csv(30),
 }
+
+
+def counted(function, calls):
+    def counting(*arguments):
+        calls.append(function)
+        return function(*arguments)
+
+    return counting
 
 
 @pytest.fixture
@@ -79,7 +92,10 @@ def test_it_ends_as_the_command_does(service, alice, tmp_path, name, asked):
     assert np.mean([row["label"] == row.get("prediction") for row in rows]) == summary["accuracy"]
 
 
-def test_noise_is_drawn_once_and_its_head_answers(service, alice):
+def test_noise_is_drawn_once_and_its_head_answers(service, alice, monkeypatch):
+    fits = []
+    for owner, name in ((NoisyTask, "__init__"), (PlainHead, "fit")):
+        monkeypatch.setattr(owner, name, counted(getattr(owner, name), fits))
     asked = {"certifier": "noise", "radius": 0.05, "encoder": "tiny", "classifier": "mine"}
     asked["upload"] = stored(alice, zip_of(photos(24)))["id"]
     asked["test_upload"] = stored(alice, zip_of(photos(4, seed=1)))["id"]
@@ -90,6 +106,7 @@ def test_noise_is_drawn_once_and_its_head_answers(service, alice):
     service.work()
     ended = job(alice, training)
     assert ended["summary"]["certified_accuracy"]["0.05"] == 1
+    assert len(fits) == 3 < service.count("jobs")  # the pilot, the head and the plain head
     assert ended["queries"] == ended["summary"]["queries_spent"]["total"]
     prediction = submit(alice, "predictions", classifier="mine", inputs=inputs(1))
     service.work()
@@ -137,3 +154,47 @@ def test_the_client_saves_a_run_and_tells_of_a_miss(serving_client, tmp_path):
     assert summary["data"]["train"] == "signs.zip"
     again = reaas.certify(test=data, out=tmp_path / "again", client=client, head_from=out)
     assert again["classifier_digest"] == client.classifier("mine").digest
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = None
+from api.app import create_app
+from reaas.cli import app
+from tasks.config import Config
+
+http, key = create_app(Config(**{settings})).test_client(), {{"Authorization": "Bearer {key}"}}
+for body in {bodies}:
+    answer = http.post("/v1/trainings", json=body | {{"dry_run": True}}, headers=key)
+    assert answer.status_code == 202, answer.text
+asked = ["train", "reviews.csv", "--classifier", "mine", "--threat", "poison", "--radius", "1"]
+for more in (["--dry-run"], ["--out", "out"]):
+    app(asked + more, standalone_mode=False)
+"""
+
+
+def test_neither_the_api_nor_the_command_needs_torch(service, alice, tmp_path):
+    signs, reviews = (stored(alice, content)["id"] for content in FILES.values())
+    aims = [{"radius": 0.1}, {"certifier": "noise"}, {"threat": "sticker"}]
+    bodies = [{"upload": signs, "classifier": "mine"} | aim for aim in aims]
+    aims = [{"threat": "synonyms"}, {"certifier": "edits"}]
+    bodies += [{"upload": reviews, "classifier": "mine"} | aim for aim in aims]
+    settings, key = service.stack.settings, service.stack.key("alice")
+    urls = settings.model_dump(include={"database_url", "broker_url"})
+    script = WITHOUT_TORCH.format(settings=urls, key=key, bodies=bodies)
+    environment = os.environ | {"REAAS_URL": service.stack.url, "REAAS_API_KEY": key}
+    with service.serving():
+        command = [sys.executable, "-c", script]
+        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "24 to train, 6 to test" in ran.stdout and "Hosted as mine" in ran.stderr
+    assert (tmp_path / "out" / "head.safetensors").exists()
+
+
+def test_an_interrupted_call_picks_its_job_up(service, serving_client, tmp_path, monkeypatch):
+    asked = {"threat": "poison", "radius": 1, "out": tmp_path / "out"}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(reaas.Job, "wait", lambda *_, **__: 1 / 0)
+        serving_client.train("mine", tmp_path / "reviews.csv", **asked)
+    serving_client.train("mine", tmp_path / "reviews.csv", **asked)
+    assert [row.queries for row in serving_client.usage(by="kind")] == [30]

@@ -26,7 +26,7 @@ class Limits(BaseModel):
     max_training_values: int = Field(
         1 << 28, description="Of the features that a training holds at once."
     )
-    max_training_text_bytes: int = Field(128 << 20, description="Of a training's texts.")
+    max_training_text_bytes: int = Field(32 << 20, description="Of a training's texts.")
     max_queued_seconds: float = Field(
         200_000, description="Of estimated compute that an account may have waiting."
     )
