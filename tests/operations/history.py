@@ -19,6 +19,7 @@ def bill(service, account, queries, days_ago=0, seconds=1.0):
             id=secrets.token_hex(8),
             account_id=accounts.ensure_account(connection, account),
             **{"key_id": "key_old", "encoder": "tiny", "kind": "features", "method": None},
+            parent_id=None,
         )
         usage.record_usage(connection, job, 0, queries, seconds, now() - timedelta(days_ago))
 

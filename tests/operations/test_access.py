@@ -8,6 +8,8 @@ from sqlalchemy import select
 
 from db import tables
 from db.customers import accounts
+from db.storage.encoder_files import stage_file
+from db.storage.job_files import keep_job_files
 from tests.hosted.heads import head_file
 from tests.operations.history import belongings
 from tests.operations.signing_in import csrf, session
@@ -26,12 +28,17 @@ PUBLIC = (
 
 @pytest.fixture
 def owned(service):
-    return belongings(service, "alice")
+    """Her job is given the files that a training writes."""
+    owned = belongings(service, "alice")
+    files = {name: stage_file(service.database, b"hers") for name in ("report.html", "results.csv")}
+    service.change(keep_job_files, owned["/v1/jobs"], files)
+    return owned
 
 
 def walk(service, owned):
     """Each closed route's method and path, with the ids of what Alice owns."""
     by_noun = {collection.rpartition("/")[2]: name for collection, name in owned.items()}
+    by_noun["files"] = "results.csv"
     for rule in service.app.url_map.iter_rules():
         if rule.rule != "/" and not rule.rule.startswith(PUBLIC):
             path = re.sub(r"(\w+)/<.*?>", lambda it: f"{it[1]}/{by_noun[it[1]]}", rule.rule)
