@@ -26,7 +26,7 @@ from reaas.certification.labels import training_classes
 from reaas.data import TableChoices
 from reaas.errors import DataError, ReaasError
 from reaas.schemas import TrainingRequest
-from reaas.schemas.base import Name
+from reaas.schemas.base import LONGEST_NAME, Name
 from reaas.schemas.classifiers import name_error
 
 
@@ -57,8 +57,9 @@ class Choices(Fields):
     @property
     def radius(self) -> str:
         """Each fear has a field of its own for that."""
-        if not (typed := request.values.get(f"radius_{self.threat}", "").strip()):
-            raise ReaasError("say how much of it you fear")
+        typed = request.values.get(f"radius_{self.threat}", "").strip()
+        if not (0 < len(typed) <= LONGEST_NAME and typed.isprintable()):
+            raise ReaasError("say how much of it you fear, as a number")
         return typed
 
 

@@ -6,6 +6,7 @@ import shutil
 from hashlib import sha256
 
 import pytest
+from openpyxl import Workbook
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
@@ -181,6 +182,10 @@ def test_bad_data_gets_the_commands_message_and_loses_nothing(site, page, begun,
     assert str(by_command.value).partition("data ")[2] in refusal()
     assert site.http("alice").get("/v1/uploads").json()["data"] == []
 
+    Workbook().save(tmp_path / "mail.xlsx")
+    page.get_by_label(DATA_FIELD).set_input_files(tmp_path / "mail.xlsx")
+    assert "Save this workbook as CSV" in refusal()
+
     (tmp_path / "mail.csv").write_text("text,one,other\n" + "good film,a,x\nbad plot,b,y\n" * 3)
     drop(page, tmp_path / "mail.csv")
     expect(page.locator("#chosen")).to_have_text("mail.csv: 1 file")
@@ -207,6 +212,8 @@ def test_bad_data_gets_the_commands_message_and_loses_nothing(site, page, begun,
     page.get_by_label("Name").fill("mine")
     press(page, "Show the bill")
     assert "such as 0.14 or 14%, not 14" in said(page)
+    page.goto(page.url.replace("radius_sticker=14", "radius_sticker=1%094"))
+    assert "as a number" in said(page)
     page.get_by_label("Its side").fill("10%")
     press(page, "Show the bill")
 

@@ -63,7 +63,7 @@ form.addEventListener("submit", async (event) => {
     await send();
   } catch (error) {
     [refusal.textContent, refusal.hidden] = [error.message, false];
-    form.querySelector("details").open ||= error.message.includes("--");
+    form.querySelector("details").open ||= /--|:train/.test(error.message);
     refusal.scrollIntoView({ block: "nearest" });
     ready();
   }

@@ -58,6 +58,8 @@ def read_uploaded_zip(
     with opened_zip(path, limits) as archive:
         if _is_npz(archive):
             return read_npz(archive, partial(opened_zip, path, limits), limits)
+        if "xl/workbook.xml" in archive.namelist():
+            raise DataError("save this workbook as CSV: the service does not read .xlsx")
         # A stranger's file never reaches Parquet's reader, which is not written in Python.
         files = [file for file in _files(archive) if not file[0].lower().endswith(".parquet")]
         images = [(name, index) for name, index in files if names_an_image(name)]
