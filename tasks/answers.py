@@ -55,8 +55,8 @@ def answer(
         with database.reading() as connection:
             return billing.read_shared(connection, job.id, names)
 
-    encoder = place.encoders.get(job.encoder_digest, device, partial(_loading, place, turn))
-    use, uses = (job.kind, job.method, job.classifier_id), place.encoders.uses(job.encoder_digest)
+    encoder = place.encoders.of_file(claim.encoder_file, device, partial(_loading, place, turn))
+    use, uses = (job.kind, job.method, job.classifier_id), place.encoders.uses(claim.encoder_file)
     if is_first := use not in uses:  # the runner's import is not the job's work
         place.loader.load(turn, use, partial(runner_of, job.kind, job.modality))
     load_head = partial(place.loader.load, turn)

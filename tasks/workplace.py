@@ -126,21 +126,24 @@ class LoadedEncoders:
     def __init__(self, database: Database, most_bytes: int) -> None:
         self._database, self._most_bytes = database, most_bytes
         self._loaded: dict[StoredFile, Any] = {}  # in order of last use
-        self._uses: dict[str, set[Hashable]] = {}
+        self._uses: dict[StoredFile, set[Hashable]] = {}
 
-    def get(self, digest: str, device: str, loading: Loading = _at_once) -> Any:
+    def get(self, digest: str, device: str) -> Any:
         with self._database.reading() as connection:
             file = find_file(connection, digest)
+        return self.of_file(file, device)
+
+    def of_file(self, file: StoredFile, device: str, loading: Loading = _at_once) -> Any:
         encoder = self._loaded.pop(file, None)
         if encoder is None:
             self._make_room(file.bytes)
-            encoder, self._uses[digest] = loading(file, partial(self._load, file, device)), set()
+            encoder, self._uses[file] = loading(file, partial(self._load, file, device)), set()
         self._loaded[file] = encoder
         return encoder
 
-    def uses(self, digest: str) -> set[Hashable]:
+    def uses(self, file: StoredFile) -> set[Hashable]:
         """What it has been used for since it was loaded. The caller adds to it."""
-        return self._uses[digest]
+        return self._uses[file]
 
     def _make_room(self, size: int) -> None:
         while self._loaded and sum(held.bytes for held in self._loaded) > self._most_bytes - size:

@@ -27,8 +27,9 @@ from db.queue import fairness, lifecycle
 from db.queue.workers import SILENT_AFTER
 from db.rows import ChunkRow, JobRow
 from db.storage import uploads
+from db.storage.encoder_files import StoredFile
 from db.storage.results import ResultPart
-from db.tables import chunks, jobs, workers
+from db.tables import chunks, encoder_files, jobs, workers
 from kinds.planning import carve, split
 from kinds.registry import KINDS
 from reaas.progress import printable
@@ -71,6 +72,7 @@ class Vacancy(NamedTuple):
 class Claim:
     chunk: ChunkRow
     job: JobRow
+    encoder_file: StoredFile
     more_waiting: bool
 
 
@@ -107,7 +109,14 @@ _RENEW = _CHANGE_HELD.where(_IS_WANTED)
 _DROP_UNWANTED = delete(chunks).where(lifecycle.HELD, ~_IS_WANTED)
 _ADD_LEASED = insert(chunks).returning(chunks)
 _ANY_WAITING = select(exists().where(_WAITING).label("more_waiting"))
-_JOB = _ANY_WAITING.add_columns(jobs).where(jobs.c.id == bindparam("job_id"))
+_ENCODER_FILE = [
+    select(column)
+    .where(encoder_files.c.digest == jobs.c.encoder_digest)
+    .correlate(jobs)
+    .label(column.name)
+    for column in (encoder_files.c.file_id, encoder_files.c.bytes)
+]
+_JOB = _ANY_WAITING.add_columns(jobs, *_ENCODER_FILE).where(jobs.c.id == bindparam("job_id"))
 _START = lifecycle.START_JOB.returning(*_JOB.selected_columns)
 _EXPIRED = select(chunks).where(
     chunks.c.lease.is_not(None), chunks.c.lease_expires_at < bindparam("now")
@@ -167,7 +176,7 @@ def claim_chunk(
             del columns["id"]
             chunk, more_waiting = _chunk(connection.execute(_ADD_LEASED, columns).one()), True
     fairness.take_turn(connection, taker.queue, chunk.account_id, chunk.seconds)
-    return Claim(chunk, job, more_waiting)
+    return Claim(chunk, job, StoredFile.of(found), more_waiting)
 
 
 def _lease(connection: Connection, taker: Taker, vacancy: Vacancy | None) -> Row | None:
@@ -232,7 +241,7 @@ def requeue_in_pieces(connection: Connection, chunk: ChunkRow, strikes: int) -> 
 def fail_chunk(connection: Connection, chunk: ChunkRow, message: str) -> None:
     """Its inputs fail, and the job goes on. A training cannot go on without its step."""
     found = connection.execute(
-        select(jobs.c["upload_id", "kind"]).filter_by(id=chunk.job_id)
+        select(jobs.c.upload_id, jobs.c.kind).filter_by(id=chunk.job_id)
     ).first()
     if found is None or found.upload_id is None or found.kind == "trainings":
         if training := lifecycle.take_chunk(connection, chunk):  # any other job has ended
