@@ -16,7 +16,7 @@ import torch
 
 from models import load_encoder
 from models.bundled import bundled_encoders
-from models.image.draws import draw_features, rescaled
+from models.image.draws import noisy_copies, rescaled
 from models.image.f2iperturb import Queries, attack_radii, f2iperturb
 from models.registration import prepare_encoder
 
@@ -100,8 +100,9 @@ def run(part, encoder, images):
         return encoder.features(images)
     if kind == "draws":
         # One seed, so that both devices get the same noise.
-        counts, random = [DRAWS] * len(images), np.random.default_rng(0)
-        rows = draw_features(encoder, rescaled(encoder, images)[0], counts, SIGMA, random)
+        copies = rescaled(encoder, images)[0].repeat_interleave(DRAWS, dim=0)
+        keys = [number.to_bytes(32) for number in range(len(copies))]
+        rows = encoder.noisy_features(noisy_copies(copies, keys, SIGMA), SIGMA).cpu().numpy()
         return rows.reshape(len(images), DRAWS, -1)
     queries = Queries(encoder, images, np.full(len(images), 0.2 * encoder.lipschitz_constant))
     return attack_radii(queries) if kind == "attack" else f2iperturb(queries, kind).radii

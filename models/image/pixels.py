@@ -97,6 +97,7 @@ class PixelEncoder(ABC):
             features[block] = self.forward(front.forward(pixels[block]))
         return features
 
+    @torch.inference_mode()
     def noisy_features(self, images: Tensor, sigma: float) -> Tensor:
         """The features of NCHW pixels at the network's size, which carry noise of `sigma`."""
         return self._in_full_blocks(partial(self._noisy_block, sigma=sigma), images)

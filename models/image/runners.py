@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import islice
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from models.image.draws import draw_features, keyed_draws, rescaled
+from models.image.draws import fresh_draws, keyed_draws, noisy_copies, rescaled
 from models.image.encoder import ImageEncoder
 from models.image.f2iperturb import Queries, attack_radii, f2iperturb
 from models.image.front import check_sides
@@ -18,68 +21,86 @@ from reaas.data.images import check_size
 from reaas.errors import InputError
 
 _GROUP_BYTES = 2**25
-_RESCALED_AT_ONCE = 64
-OVERFLOW = "the features of this image overflow"
 
 
 def run_features(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
-    result = ChunkResult.blank(len(request.inputs), encoder.dimension)
-    assert result.features is not None
-    for positions, pixels in same_sized_images(request, result):
-        features = encoder.features(pixels)
-        for position, finite in zip(positions, np.isfinite(features).all(axis=1), strict=True):
-            if finite:
-                result.values[position].update(width=pixels.shape[2], height=pixels.shape[1])
-            else:
-                result.errors[position] = OVERFLOW
-        result.features[positions] = np.nan_to_num(features)
-    return result
+    result = ChunkResult.blank(len(request.inputs))
+
+    def each_image() -> Iterator[tuple[int, Tensor]]:
+        for positions, pixels in same_sized_blocks(request, result, encoder.block_size):
+            yield from zip(positions, encoder.front_of(pixels).forward(pixels), strict=True)
+
+    def network(images: Sequence[Tensor]) -> Tensor:
+        return encoder.forward(torch.stack(images))
+
+    found = rows_in_blocks(encoder, request, result, each_image(), network, encoder.block_size)
+    features = np.zeros((len(result.errors), encoder.dimension), np.float32)
+    features[[error is None for error in result.errors]] = found.features
+    return replace(result, features=features)
 
 
 def run_samples(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
-    """Fresh entropy for every chunk: whoever could predict the noise could defeat it."""
-    random, counts = np.random.default_rng(), request.arguments
-    return _samples(encoder, request, counts, lambda position, _: repeat(random, counts[position]))
+    return _samples(encoder, request, lambda count, _: fresh_draws(count))
 
 
 def run_keyed_samples(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
     """For hosted heads alone. An input's argument is a range of the draws of its one stream."""
-    sigma, numbers = request.options["sigma"], request.arguments
 
-    def sources(position: int, pixels: np.ndarray) -> Iterator[np.random.Generator]:
-        return keyed_draws(request.secret, pixels, sigma, numbers[position])
+    def keys(numbers: range, pixels: np.ndarray) -> Iterator[bytes]:
+        return keyed_draws(request.secret, pixels, request.options["sigma"], numbers)
 
-    return _samples(encoder, request, [*map(len, numbers)], sources)
+    return _samples(encoder, request, keys)
 
 
 def _samples(
     encoder: PixelEncoder,
     request: ChunkRequest,
-    all_counts: Sequence[int],
-    sources: Callable[[int, np.ndarray], Iterator[np.random.Generator]],
+    keys_of: Callable[[Any, np.ndarray], Iterator[bytes]],
 ) -> ChunkResult:
     result, sigma = ChunkResult.blank(len(request.inputs)), request.options["sigma"]
-    drawn = {}
-    for positions, pixels in same_sized_images(request, result):
-        for start in range(0, len(positions), _RESCALED_AT_ONCE):
-            block = slice(start, start + _RESCALED_AT_ONCE)
-            images, scale = rescaled(encoder, pixels[block])
-            counts = [all_counts[position] for position in positions[block]]
-            random = chain.from_iterable(map(sources, positions[block], pixels[block]))
-            rows = draw_features(encoder, images, counts, sigma, random, request.checkpoint)
-            sides = {"width": pixels.shape[2], "height": pixels.shape[1]}
-            for position, own in zip(
-                positions[block], np.split(rows, np.cumsum(counts)[:-1]), strict=True
-            ):
-                if np.isfinite(own).all():
-                    drawn[position] = own
-                    result.values[position].update(draws=len(own), scale=scale, **sides)
-                else:
-                    result.errors[position] = OVERFLOW
-    none = np.empty((0, encoder.dimension), np.float32)
-    return replace(
-        result, features=np.concatenate([none, *(drawn[position] for position in sorted(drawn))])
-    )
+
+    def each_draw() -> Iterator[tuple[int, Tensor, bytes]]:
+        for positions, pixels in same_sized_blocks(request, result, encoder.block_size):
+            images, scale = rescaled(encoder, pixels)
+            for position, image, sent in zip(positions, images, pixels, strict=True):
+                keys = list(keys_of(request.arguments[position], sent))
+                result.values[position].update(draws=len(keys), scale=scale)
+                yield from ((position, image, key) for key in keys)
+
+    def network(images: Sequence[Tensor], keys: Sequence[bytes]) -> Tensor:
+        return encoder.noisy_features(noisy_copies(torch.stack(images), keys, sigma), sigma)
+
+    return rows_in_blocks(encoder, request, result, each_draw(), network, encoder.full_block_size)
+
+
+@torch.no_grad()
+def rows_in_blocks(
+    encoder: PixelEncoder,
+    request: ChunkRequest,
+    result: ChunkResult,
+    items: Iterator[tuple],
+    network: Callable[..., Tensor],
+    block_size: int,
+) -> ChunkResult:
+    """A row for each item, in the order of the inputs. Inputs of all sizes share their blocks.
+
+    An item is an input's position, then its part of each argument of `network`.
+    """
+    positions: list[int] = []
+    blocks = []
+    while block := list(islice(items, block_size)):
+        request.checkpoint()
+        own, *arguments = zip(*block, strict=True)
+        positions += own
+        blocks.append(network(*arguments).float())  # left there, so that a GPU need not be awaited
+    rows = torch.cat(blocks or [torch.empty(0, encoder.dimension)]).cpu().numpy()
+    owners = np.array(positions, int)
+    failed = np.unique(owners[~np.isfinite(rows).all(axis=1)])
+    for position in failed:
+        result.errors[position] = "the features of this image overflow"
+        result.values[position] = {}
+    order = np.argsort(owners, kind="stable")
+    return replace(result, features=rows[order[~np.isin(owners[order], failed)]])
 
 
 def run_f2iperturb(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
@@ -104,6 +125,17 @@ def run_f2iperturb(encoder: ImageEncoder, request: ChunkRequest) -> ChunkResult:
                 height=height,
             )
     return result
+
+
+def same_sized_blocks(
+    request: ChunkRequest, result: ChunkResult, most: int
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """As `same_sized_images`, a few at a time. It writes each image's sides into `result`."""
+    for positions, pixels in same_sized_images(request, result):
+        for position in positions:
+            result.values[position].update(width=pixels.shape[2], height=pixels.shape[1])
+        for start in range(0, len(positions), most):
+            yield positions[start : start + most], pixels[start : start + most]
 
 
 def same_sized_images(

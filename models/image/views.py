@@ -6,9 +6,8 @@ whole numbers here, small enough that every sum in float64 is exact, in any orde
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from models.image.front import resize_matrix
 from models.image.pixels import PixelEncoder
-from models.image.runners import OVERFLOW, same_sized_images
+from models.image.runners import rows_in_blocks, same_sized_images
 from models.runners import ChunkRequest, ChunkResult
 from reaas.schemas.views import hidden_pixels
 
@@ -29,27 +28,18 @@ _BAND_VALUES = 2**20
 
 def run_views(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
     result = ChunkResult.blank(len(request.inputs))
+
+    def network(images: Sequence[Tensor]) -> Tensor:
+        return encoder.view_features(torch.stack(images))
+
     views = _each_view(encoder, request, result)
-    found: dict[int, list[np.ndarray]] = {}
-    while block := list(islice(views, encoder.full_block_size)):
-        request.checkpoint()
-        positions, images = zip(*block, strict=True)
-        features = encoder.view_features(torch.cat(images)).float().cpu().numpy()
-        for position, row in zip(positions, features, strict=True):
-            found.setdefault(position, []).append(row)
-    rows = []
-    for position, own in sorted(found.items()):
-        if np.isfinite(own).all():
-            rows += own
-        else:
-            result.errors[position], result.values[position] = OVERFLOW, {}
-    return replace(result, features=np.array(rows, np.float32).reshape(-1, encoder.dimension))
+    return rows_in_blocks(encoder, request, result, views, network, encoder.full_block_size)
 
 
 def _each_view(
     encoder: PixelEncoder, request: ChunkRequest, result: ChunkResult
 ) -> Iterator[tuple[int, Tensor]]:
-    """Yield each view's input, and its 1 x C x H x W pixels. Write the inputs' values."""
+    """Yield each view's input, and its C x H x W pixels. Write the inputs' values."""
     views = request.options["views"]
     for positions, group in same_sized_images(request, result):
         _, height, width, _ = group.shape
@@ -66,7 +56,7 @@ def _each_view(
                     boxes = [hidden_pixels(box, width, height) for box in views[number]]
                     rectangles[number] = disjoint(boxes)
                 view = image.without(rectangles[number])[None]
-                yield position, encoder.rescaling_of(view).forward(view)
+                yield position, encoder.rescaling_of(view).forward(view)[0]
 
 
 def disjoint(boxes: Sequence[Rectangle]) -> list[Rectangle]:

@@ -102,14 +102,14 @@ class SentenceEncoder:
 
     def encode(self, texts: Sequence[Sequence[int]]) -> np.ndarray:
         features = np.empty((len(texts), self.dimension), np.float32)
-        for block in self._blocks(texts):
+        for block in self.blocks(texts):
             features[block] = self._block_features([texts[i] for i in block])
         return features
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
         return self.encode([self.read(text)[0] for text in texts])
 
-    def _blocks(self, texts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+    def blocks(self, texts: Sequence[Sequence[int]]) -> Iterator[list[int]]:
         """Positions of texts of about one length, so that little of the work is padding."""
         order = sorted(range(len(texts)), key=lambda i: -len(texts[i]))
         budget, start = _BLOCK_TOKENS.get(self.device.type, 0), 0

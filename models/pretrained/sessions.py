@@ -1,6 +1,7 @@
 """Running ONNX with onnxruntime. As a program, it tries a network once, away from its caller."""
 
 import json
+import logging
 import resource
 import subprocess
 import sys
@@ -38,7 +39,14 @@ def open_session(network: bytes, threads: int, gpu: int | None = None) -> Any:
     providers: list[Any] = ["CPUExecutionProvider"]
     if gpu is not None and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu, "use_tf32": 0}))
-    return onnxruntime.InferenceSession(network, options, providers, enable_fallback=False)
+    session = onnxruntime.InferenceSession(network, options, providers, enable_fallback=False)
+    # onnxruntime also drops a provider whose libraries do not load.
+    if gpu is not None and "CUDAExecutionProvider" not in session.get_providers():
+        logging.getLogger(__name__).warning(
+            "this ONNX encoder runs on the CPU, and leaves the GPU idle: install an "
+            "onnxruntime-gpu that fits this machine's CUDA, in place of onnxruntime"
+        )
+    return session
 
 
 def try_network(network: bytes, shape: Sequence[int], feed: Feed) -> None:

@@ -1,7 +1,7 @@
 """What the text encoders share: word vectors, synonyms, and the step from bounds to a radius."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -55,6 +55,10 @@ class TextEncoder(ABC):
     @property
     @abstractmethod
     def dimension(self) -> int: ...
+
+    def blocks(self, texts: Sequence[Rows]) -> Iterator[list[int]]:
+        """Positions of the texts to encode at once. Word vectors are so quick that it is all."""
+        yield list(range(len(texts)))
 
     @abstractmethod
     def encode(self, texts: Sequence[Rows]) -> np.ndarray:

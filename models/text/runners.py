@@ -20,14 +20,19 @@ class ReadsTexts(Protocol):
 
     def read(self, text: str, limit: int | None = None) -> tuple[Rows, dict[str, Any]]: ...
 
+    def blocks(self, texts: Sequence[Rows]) -> Iterator[list[int]]: ...
+
     def encode(self, texts: Sequence[Rows]) -> np.ndarray: ...
 
 
 def run_features(encoder: ReadsTexts, request: ChunkRequest) -> ChunkResult:
     result = ChunkResult.blank(len(request.inputs), encoder.dimension)
     assert result.features is not None
-    for block in _read_texts(encoder, request, result):
-        result.features[list(block)] = encoder.encode(list(block.values()))
+    for read in _read_texts(encoder, request, result):
+        positions, texts = np.array(list(read)), list(read.values())
+        for block in encoder.blocks(texts):
+            request.checkpoint()
+            result.features[positions[block]] = encoder.encode([texts[each] for each in block])
     return result
 
 

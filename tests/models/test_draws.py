@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 
 from models import ImageEncoder
+from models.image.draws import fresh_draws, gaussian, random_words
 from models.runners import ChunkRequest, run_chunk
 from reaas.bounds import Flatten, Graph
 
@@ -101,3 +103,25 @@ def test_samples_stay_fresh_though_the_worker_holds_the_secret():
 def test_keyed_draws_are_refused_without_a_secret():
     with pytest.raises(ValueError, match="there is no secret"):
         keyed([GREY], [range(1)], secret=b"")
+
+
+def test_a_draw_s_bits_are_aes_256_under_all_of_its_key():
+    keys = [bytes(32), b"\1" + bytes(31), bytes(31) + b"\1"]
+    words = random_words(keys, 5).numpy()
+    # The published first block of AES-256 on zeros, under a key of zeros.
+    assert words[0, :2].tobytes().hex() == "dc95c078a2408989ad48a21492842087"
+    assert len(np.unique(words)) == words.size
+    assert {len(key) for key in fresh_draws(2)} == {32}
+
+
+def test_each_word_becomes_its_own_gaussian_quantile_to_the_far_ends_of_both_tails():
+    shares = 2 ** np.arange(52) - 1  # how many of the 2^53 lie beyond
+    wanted = stats.norm.isf((shares + 0.5) / 2**53)
+    words = torch.from_numpy(np.iinfo(np.int64).max - (shares << 11))
+    np.testing.assert_allclose(gaussian(words), wanted, rtol=1e-9)
+    assert torch.equal(gaussian(~words), -gaussian(words)) and wanted[0] > 8.29
+
+
+def test_the_noise_as_a_whole_is_gaussian():
+    noise = gaussian(random_words([bytes([number] * 32) for number in range(4)], 50_001))
+    assert stats.kstest(noise.flatten(), "norm").pvalue > 0.01

@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 import sys
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -95,6 +96,21 @@ def test_a_radius_is_in_the_client_s_own_pixels():
     }
 
 
+@pytest.mark.parametrize("kind", ["features", "samples"])
+def test_images_of_all_sizes_share_blocks_with_a_checkpoint_before_each(kind, monkeypatch):
+    events, forward = [], ImageEncoder.forward
+    monkeypatch.setattr(ImageEncoder, "block_size", 2)
+    monkeypatch.setattr(
+        ImageEncoder, "forward", lambda *both: events.append("block") or forward(*both)
+    )
+    fields = {"options": {"sigma": 0.1}, "arguments": [1] * 4}
+    for inputs in PIXELS[:4], [PIXELS[0, :rows] for rows in (1, 2, 3, 4)]:
+        events.clear()
+        run(kind, inputs, checkpoint=lambda: events.append("checkpoint"), **fields)
+        assert [event for event, _ in groupby(events)] == ["checkpoint", "block"] * 2
+        assert events.count("block") == 2
+
+
 def exhaust_device():
     raise torch.OutOfMemoryError
 
@@ -102,12 +118,12 @@ def exhaust_device():
 @pytest.mark.parametrize("exhaust", [exhaust_device, lambda: torch.empty(2**60, dtype=torch.uint8)])
 @pytest.mark.parametrize("room", [0, 2])
 def test_a_chunk_that_runs_out_of_memory_is_halved_until_it_fits(exhaust, room, monkeypatch):
-    expected, features = run("features", PIXELS), ImageEncoder.features
+    expected, forward = run("features", PIXELS), ImageEncoder.forward
 
-    def cramped(self, pixels):
-        return features(self, pixels) if len(pixels) <= room else exhaust()
+    def cramped(self, inputs):
+        return forward(self, inputs) if len(inputs) <= room else exhaust()
 
-    monkeypatch.setattr(ImageEncoder, "features", cramped)
+    monkeypatch.setattr(ImageEncoder, "forward", cramped)
     if not room:
         with pytest.raises(RuntimeError):
             run("features", PIXELS)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from functools import partial
+from types import SimpleNamespace
 
 import onnxruntime
 import pytest
@@ -82,10 +83,22 @@ def test_loading_a_text_encoder_turns_tf32_off(tmp_path):
     assert not torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32
 
 
-def test_onnxruntime_is_told_to_use_no_tf32(monkeypatch):
+def test_onnxruntime_is_told_to_use_no_tf32(monkeypatch, caplog):
+    def session(network, options, providers, **_):
+        return SimpleNamespace(asked=providers, get_providers=lambda: ["CUDAExecutionProvider"])
+
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *arguments, **_: arguments[2])
-    assert open_session(b"", 1, gpu=0)[0][1]["use_tf32"] == 0
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    assert open_session(b"", 1, gpu=0).asked[0][1]["use_tf32"] == 0
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("gpu", [None, 0])
+def test_a_gpu_worker_says_so_when_onnxruntime_has_only_the_cpu(gpu, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    (maker := OnnxMaker(1, 4, 4)).Erf("x")
+    open_session(maker.save(tmp_path / "a.onnx").read_bytes(), 1, gpu)
+    assert ("runs on the CPU" in caplog.text) == (gpu == 0)
 
 
 def wide_encoder(folder, **settings):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from models.encoder import AnyEncoder
 from models.files import encoder_digest
-from models.image.draws import draw_features, rescaled
+from models.image.draws import KEY_BYTES, noisy_copies, rescaled
 from models.image.pixels import PixelEncoder
 from models.image.pretrain.images import Images, load_images
 from models.pretrained.adaptation.training import Adaptation, train_adapter
@@ -35,7 +35,8 @@ class Fidelity:
 def fidelity(encoder: PixelEncoder, pixels: np.ndarray, sigma: float) -> Fidelity:
     """`pixels` are NHWC images. Every encoder gets the same noise."""
     clean, (images, _) = encoder.features(pixels), rescaled(encoder, pixels)
-    noisy = draw_features(encoder, images, [1] * len(images), sigma, np.random.default_rng(0))
+    keys = [number.to_bytes(KEY_BYTES) for number in range(len(images))]
+    noisy = encoder.noisy_features(noisy_copies(images, keys, sigma), sigma).float().cpu().numpy()
     drawn, own = F.normalize(torch.from_numpy(np.stack([noisy, clean]) - clean.mean(axis=0)), dim=2)
     cosines = drawn @ own.T
     recognised = cosines.argmax(dim=1) == torch.arange(len(cosines))
