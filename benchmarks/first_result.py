@@ -49,19 +49,23 @@ def main():
     parser.add_argument("runs", nargs="*", default=["readme"], help=", ".join(RUNS))
     parser.add_argument("--alone", action="store_true", help=f"Leave {RELEASE} out")
     arguments, rows = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as older:
-        versions = {"this": ROOT}
-        if not arguments.alone:
-            if not released.export(older, RELEASE):
-                sys.exit(f"this checkout lacks {RELEASE}")
-            versions[RELEASE] = Path(older)
+    with versions(arguments.alone) as codes:
         for name in arguments.runs:
-            for version, code in versions.items():
+            for version, code in codes.items():
                 rows.append({"Run": name, "Code": version} | measure(code, *RUNS[name]))
     print_row(*rows[0])
     print_row(*["---"] * len(rows[0]))
     for row in rows:
         print_row(*row.values())
+
+
+@contextmanager
+def versions(alone):
+    """The folder of each version's code."""
+    with tempfile.TemporaryDirectory() as older:
+        if not (alone or released.export(older, RELEASE)):
+            sys.exit(f"this checkout lacks {RELEASE}")
+        yield {"this": ROOT} if alone else {"this": ROOT, RELEASE: Path(older)}
 
 
 @contextmanager

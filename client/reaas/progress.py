@@ -38,7 +38,7 @@ class Progress:
         self._shown, self._lock = shown, threading.RLock()
         self._step: _Step | None = None
         self._run: _Step | None = None
-        self._expected_seconds, self._billed_seconds = 0.0, dict[str, float]()
+        self._expected, self._billed = (0, 0.0), dict[str, int]()
         self._written_at, self._is_line_open = 0.0, False
 
     def say(self, message: str) -> None:
@@ -89,16 +89,16 @@ class Progress:
             ended.set()
             drawer.join()
             self._run = None
-            self.expect(0)
+            self.expect(0, 0)
             self._leave(self._step)
 
-    def expect(self, seconds: float) -> None:
-        """Of the service's compute, for the whole run. The time left is then that of the run."""
-        self._expected_seconds, self._billed_seconds = seconds, {}
+    def expect(self, queries: int, seconds: float) -> None:
+        """Of the whole run. The time left is then the run's, and not just a step's."""
+        self._expected, self._billed = (queries, seconds), {}
 
-    def note_bill(self, job_id: str, seconds: float) -> None:
+    def note_bill(self, job_id: str, queries: int) -> None:
         if self._run:
-            self._billed_seconds = self._billed_seconds | {job_id: seconds}
+            self._billed = self._billed | {job_id: queries}
 
     def _leave(self, step: _Step | None) -> None:
         """Take away the line of a step that will tick no more."""
@@ -108,14 +108,12 @@ class Progress:
                 self._write("", stays=False)
 
     def _seconds_left(self, step: _Step) -> float:
-        billed, trusted = (
-            sum(self._billed_seconds.values()),
-            _TRUSTED_SHARE * self._expected_seconds,
-        )
-        if (run := self._run) is None or billed >= self._expected_seconds:
+        (queries, seconds), run = self._expected, self._run
+        if run is None or (billed := sum(self._billed.values())) >= queries:
             return step.seconds_left()
-        slowness = (monotonic() - run.started + trusted) / (billed + trusted)
-        return max(step.seconds_left(), slowness * (self._expected_seconds - billed))
+        share = billed / queries
+        whole = (monotonic() - run.started + _TRUSTED_SHARE * seconds) / (share + _TRUSTED_SHARE)
+        return max(step.seconds_left(), whole * (1 - share))
 
     def _line(self, step: _Step) -> str:
         left, label = self._seconds_left(step), printable(step.label)

@@ -34,9 +34,9 @@ def test_a_run_moves_while_nothing_ticks_and_tells_its_own_time_left(clock, monk
     monkeypatch.setattr(sys.stderr, "write", lambda text: (lines.append(text), written.set()))
     threads = threading.active_count()
     with shown.running():
-        shown.expect(100)
-        shown.note_bill("job_1", 20)
-        shown.note_bill("job_2", 20)
+        shown.expect(1000, 100)
+        shown.note_bill("job_1", 200)
+        shown.note_bill("job_2", 200)
         clock[0] += 40
         assert written.wait(60)
     assert lines == ["Working: 00:40, about 01:01 left\n"] and threading.active_count() <= threads

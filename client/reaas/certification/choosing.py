@@ -192,8 +192,7 @@ def run_trials(
         measure = f"certified accuracy at {radius_name(options.radius)}"
     service.progress.say(
         f"Going on with {best.encoder.name} by {best.name}, which has the best {measure} "
-        f"({trials[0].score:.1%}, against {trials[1].score:.1%} for the next); "
-        f"choosing cost {choosing_cost(trials):,} queries"
+        f"({trials[0].score:.1%}); choosing cost {choosing_cost(trials):,} queries"
     )
     return trials
 

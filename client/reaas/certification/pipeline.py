@@ -125,7 +125,7 @@ def run(
         plan = make_plan(request, client.account())
         if not session.journal.entries:
             plan.check_quota()
-        session.progress.expect(plan.compute_seconds)
+        session.progress.expect(plan.expected_queries, plan.compute_seconds)
         method, outcome, report = carry_out(client, session, request, out)
     summary = report.summary
     if host and not missed_requirements(summary):

@@ -107,7 +107,7 @@ class Job:
             while not piece.state.ended:
                 asked = time.monotonic()
                 self._refresh(piece, wait=int(min(_WAIT_SECONDS, max(deadline - asked, 0))))
-                self._progress.note_bill(piece.state.id, piece.state.compute_seconds)
+                self._progress.note_bill(piece.state.id, piece.state.queries)
                 counts = [state.counts for state in self.states]
                 done = sum(count.done + count.failed + count.skipped for count in counts)
                 stage = piece.state.progress
