@@ -42,7 +42,7 @@ def test_the_summary_follows_from_the_results(first):
     assert (
         ",".join(rows[0])
         == "id,label,prediction,feature_radius,radius,radius_linf,width,height,error,"
-        "guess,confidence,declined"
+        "guess,confidence,declined,input_sha256"
     )
     radii = np.array([float(row["radius"]) * (row["label"] == row["prediction"]) for row in rows])
     assert summary == json.loads((out / "summary.json").read_text())

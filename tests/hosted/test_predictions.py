@@ -62,6 +62,7 @@ def test_another_library_verifies_a_certificate_from_the_published_keys_alone(se
         **{"guess": row["label"], "confidence": None, "declined": None},
         **{"version": 1, "width": 8, "height": 8, "channels": 3, "precision": "float32"},
         "input_sha256": hashlib.sha256(b64decode(image["image"])).hexdigest(),
+        "classifier": "pets",
         "classifier_digest": hashlib.sha256(content).hexdigest(),
     }
     assert row["label"] in CLASSES and row["radius"] > 0

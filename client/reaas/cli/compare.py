@@ -61,7 +61,7 @@ def compare(
         path.parent.mkdir(parents=True, exist_ok=True)
     if json_file:
         figures = {"groups": [group.figures() for group in groups]}
-        listed = {"worse": worse and [*map(asdict, worse)]}
+        listed = {"worse": None if worse is None else [asdict(fall) for fall in worse]}
         json_file.write_text(json.dumps(figures | listed, indent=2) + "\n")
     for group in groups:
         _print_group(group)

@@ -54,6 +54,7 @@ def _differences(
                 table[figure] if name is None else table[figure][table["label"] == name]
                 for table in tables
             )
+            terms: tuple[float, ...]  # of the law that an equally good run's score follows
             if is_paired:
                 score, law, terms = (after & ~before).sum(), binom, ((before ^ after).sum(), 0.5)
             else:
