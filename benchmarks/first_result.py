@@ -2,8 +2,8 @@
 
     python -m benchmarks.first_result
 
-The service's CPU time is counted from its start. Progress is read as a log gets it. Other runs are
-smaller, and show how near the dry run comes for each threat:
+CPU time includes the workers' loading of encoders, but not the service's start. Progress
+is read as a log gets it. Other runs are smaller, and check each threat's dry run:
 
     python -m benchmarks.first_result sticker poison edits synonyms bounds --alone
 """
@@ -101,8 +101,9 @@ def measure(code, encoder, data, count, flags):
         command += ["--data", write_data(folder, data, count), "--out", folder / "report"]
         with serving(code, folder / "home", encoder) as (environment, http, service_seconds):
             foreseen = subprocess.check_output([*command, "--dry-run"], env=environment, text=True)
+            idle = service_seconds()
             client, pause = watched(command, environment)
-            service = service_seconds()
+            service = service_seconds() - idle
             used = http.get("/v1/account").json()["quotas"]
         summary = json.loads((folder / "report" / "summary.json").read_text())
     said = float(re.search(r"Compute\s+about ([\d,.]+) s", foreseen)[1].replace(",", ""))

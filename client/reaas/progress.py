@@ -1,5 +1,6 @@
 """Progress of long work: one line that is redrawn on a terminal, and line after line in a log."""
 
+import math
 import shutil
 import sys
 import threading
@@ -15,7 +16,8 @@ Tick = Callable[[int, int], None]
 Counter = Callable[[int], None]
 _QUIET_SECONDS = 0.5
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.1, 1.0  # between two drawings
-_TRUSTED_SHARE = 0.3  # of a run's estimate, taken to go at its stated speed until more is known
+_TRUSTED_SHARE = 0.05  # of a run, taken to go at its estimated speed until more is known
+_LONGEST_GAP = 5  # seconds between a run's queries; a longer one says nothing of their speed
 
 
 @dataclass
@@ -23,12 +25,21 @@ class _Step:
     label: str
     started: float
     done: int = 0
-    total: int | None = None
+    total: int = 0  # none, if that is not known
+    moved_at: float = 0  # when `done` last grew
+    timed: float = 0  # how much of it was timed, and its seconds
+    seconds: float = 0
+
+    def advance(self, done: int, longest_gap: float = math.inf) -> None:
+        if done > self.done:
+            now = monotonic()
+            if self.done:  # the wait for the first may have been for a model to load
+                self.timed += done - self.done
+                self.seconds += min(now - self.moved_at, longest_gap)
+            self.done, self.moved_at = done, now
 
     def seconds_left(self) -> float:
-        if not (self.total and self.done):
-            return 0
-        return (monotonic() - self.started) * (self.total / self.done - 1)
+        return (self.total - self.done) * self.seconds / self.timed if self.timed else 0
 
 
 class Progress:
@@ -38,7 +49,7 @@ class Progress:
         self._shown, self._lock = shown, threading.RLock()
         self._step: _Step | None = None
         self._run: _Step | None = None
-        self._expected, self._billed = (0, 0.0), dict[str, int]()
+        self._billed: dict[str, int] = {}  # the run's queries, by job
         self._written_at, self._is_line_open = 0.0, False
 
     def say(self, message: str) -> None:
@@ -49,8 +60,9 @@ class Progress:
         step = _Step(label, monotonic())
 
         def tick(done: int, total: int) -> None:
-            is_ending = done >= total and (step.done, step.total) != (done, total)
-            step.done, step.total = done, total
+            is_ending = step.done < total <= done
+            step.total = total
+            step.advance(done)
             self._step = step if done < total else None
             if is_ending:  # even a quick stage leaves its line
                 self._write(self._line(step))
@@ -89,16 +101,18 @@ class Progress:
             ended.set()
             drawer.join()
             self._run = None
-            self.expect(0, 0)
             self._leave(self._step)
 
     def expect(self, queries: int, seconds: float) -> None:
         """Of the whole run. The time left is then the run's, and not just a step's."""
-        self._expected, self._billed = (queries, seconds), {}
+        if run := self._run:
+            run.total, self._billed = queries, {}
+            run.timed, run.seconds = _TRUSTED_SHARE * queries, _TRUSTED_SHARE * seconds
 
     def note_bill(self, job_id: str, queries: int) -> None:
-        if self._run:
-            self._billed = self._billed | {job_id: queries}
+        if run := self._run:
+            self._billed[job_id] = queries
+            run.advance(sum(self._billed.values()), _LONGEST_GAP)
 
     def _leave(self, step: _Step | None) -> None:
         """Take away the line of a step that will tick no more."""
@@ -107,21 +121,14 @@ class Progress:
             if self._is_line_open and not self._run:
                 self._write("", stays=False)
 
-    def _seconds_left(self, step: _Step) -> float:
-        (queries, seconds), run = self._expected, self._run
-        if run is None or (billed := sum(self._billed.values())) >= queries:
-            return step.seconds_left()
-        share = billed / queries
-        whole = (monotonic() - run.started + _TRUSTED_SHARE * seconds) / (share + _TRUSTED_SHARE)
-        return max(step.seconds_left(), whole * (1 - share))
-
     def _line(self, step: _Step) -> str:
-        left, label = self._seconds_left(step), printable(step.label)
-        times = tqdm.format_interval(monotonic() - step.started)
+        left = max(step.seconds_left(), (self._run or step).seconds_left())
+        label, times = printable(step.label), tqdm.format_interval(monotonic() - step.started)
         times += f", about {tqdm.format_interval(left + 1)} left" if left > 0 else ""
+        if step is self._run:
+            return f"{label}: {times}"
         if not step.total:
-            count = "" if step is self._run else f"{step.done:,} so far, "
-            return f"{label}: {count}{times}"
+            return f"{label}: {step.done:,} so far, {times}"
         bar = "{bar:20} " if sys.stderr.isatty() else ""
         bar = tqdm.format_meter(step.done, step.total, 0, bar_format=bar + "{n:,}/{total:,}")
         return f"{label}: {bar}, {times}"

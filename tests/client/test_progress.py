@@ -23,7 +23,7 @@ def test_a_log_gets_a_whole_line_each_second_with_the_time_left(clock, capsys):
     assert capsys.readouterr().err.split("\n") == [
         "Draws: 0/1,200, 00:00",
         "Draws: 0/1,200, 00:01",
-        "Draws: 150/1,200, 00:02, about 00:18 left",
+        "Draws: 150/1,200, 00:02, about 00:11 left",
         "Draws: 1,200/1,200, 00:03",
         "",
     ]
@@ -37,9 +37,9 @@ def test_a_run_moves_while_nothing_ticks_and_tells_its_own_time_left(clock, monk
         shown.expect(1000, 100)
         shown.note_bill("job_1", 200)
         shown.note_bill("job_2", 200)
-        clock[0] += 40
+        clock[0] += 40  # a wait in which nothing is billed leaves the estimate as it is
         assert written.wait(60)
-    assert lines == ["Working: 00:40, about 01:01 left\n"] and threading.active_count() <= threads
+    assert lines == ["Working: 00:40, about 00:13 left\n"] and threading.active_count() <= threads
 
 
 def test_a_terminal_keeps_no_line_of_a_counter_that_is_over(clock, capsys, monkeypatch):
