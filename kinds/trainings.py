@@ -1,5 +1,6 @@
 """A training: `reaas certify`, opened and priced alike by the API and by each of its steps."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from reaas.certification.report import REPORT_FILE
 from reaas.certification.request import CertifyRequest, open_request
 from reaas.certification.suspects import SUSPECTS_FILE
 from reaas.data import Dataset
+from reaas.data.dataset import size_of
 from reaas.errors import LimitError
 from reaas.progress import Progress
 from reaas.schemas import Bill, Encoder, Limits, TrainingRequest
@@ -21,6 +23,7 @@ from reaas.schemas.requests import Synonyms
 from reaas.schemas.trainings import Candidate
 
 KEPT_FILES = (REPORT_FILE, SUMMARY_FILE, RESULTS_FILE, SUSPECTS_FILE)
+_TEXTS_A_BATCH = 128
 _ANSWER = {"label": str, "prediction": str, "radius": float}
 _GUESS = {"guess": str, "confidence": float, "declined": str}
 
@@ -61,12 +64,22 @@ def open_training(
 
 
 def check_size(request: CertifyRequest, plan: Plan, limits: Limits) -> None:
-    """A step holds the training features, and a row for each test input or test word."""
-    tested = plan.estimate.test if request.test.modality == "text" else len(request.test)
-    rows = plan.estimate.training + plan.trial_queries + tested
-    if (values := rows * _dimension(request)) > limits.max_training_values:
+    """A step holds features and scores for each training query, and each test input or word.
+
+    Word votes also score every word of a batch of texts.
+    """
+    assert request.train is not None
+    rows, scored = plan.estimate.training + plan.trial_queries, 0
+    if request.test.modality == "text":
+        rows += plan.estimate.test
+        scored = sum(heapq.nlargest(_TEXTS_A_BATCH, map(size_of, request.train))) // 2
+    else:
+        rows += len(request.test)
+    classes = len(set(request.train.labels or ()))
+    values = rows * _dimension(request) + (rows + scored) * classes
+    if values > limits.max_training_values:
         raise LimitError(
-            f"this training would hold {values:,} feature values at once, and the limit is "
+            f"this training would hold {values:,} values at once, and the limit is "
             f"{limits.max_training_values:,}: send less, or run `reaas certify` yourself"
         )
 

@@ -23,7 +23,13 @@ from kinds.trainings import KEPT_FILES, Served, TrainingsKind, open_training
 from reaas.certification.outcome import Outcome
 from reaas.certification.pipeline import carry_out
 from reaas.certification.report import Report
-from reaas.errors import ReaasError, RequirementMissed, machine_fault, missed_requirements
+from reaas.errors import (
+    LimitError,
+    ReaasError,
+    RequirementMissed,
+    machine_fault,
+    missed_requirements,
+)
 from reaas.progress import printable
 from reaas.schemas import Encoder, TrainingRequest
 from reaas.schemas.classifiers import HEAD_FILE
@@ -34,6 +40,7 @@ from tasks.turns import Turn
 from tasks.workplace import LeaseLost, Workplace
 
 MOST_STEPS = 500  # a run takes some dozens
+COLD_SECONDS = 10.0  # not billed, of a step whose clock also counted imports or loading
 _HEADS = "reaas.certification.head"
 
 
@@ -50,6 +57,10 @@ def take_step(place: Workplace, turn: Turn, device: str, checkpoint: Callable[[]
         except LeaseLost as lost:
             lost.seconds = runner.billed_seconds
             raise
+        except ReaasError as error:
+            if machine_fault(error):
+                raise
+            return runner.fail(str(error))
 
 
 class _Runner:
@@ -59,11 +70,25 @@ class _Runner:
         self._place, self._device, self._out = place, device, out
         self._job, self._chunk = turn.claim.job, turn.claim.chunk
         self._meter = Meter(place, turn, "cpu", is_first=False)
-        self._replay = Replay(place, self._job, out / "journal", checkpoint, turn.cpu_clock)
+        longest = place.config.max_input_seconds
+
+        def in_time() -> None:
+            """Sooner than the deadline, which is a crash: that is free, and is tried again."""
+            checkpoint()
+            if turn.clock() > longest:
+                raise LimitError(f"a fit took more than {longest:g} seconds, the limit: send less")
+
+        self._replay = Replay(place, self._job, out / "journal", in_time, turn.cpu_clock)
 
     @property
     def billed_seconds(self) -> float:
-        return min(self._replay.new_seconds, self._meter.bill(self._chunk.seconds))
+        seconds = self._replay.new_seconds
+        least = min(seconds, self._chunk.seconds)
+        return max(seconds - COLD_SECONDS, least) if self._meter.is_cold else seconds
+
+    def fail(self, error: str) -> bool:
+        step = self._step({})
+        return self._place.persist(trainings.fail_training, self._chunk, step, printable(error))
 
     def run(self) -> bool:
         place, job, replay = self._place, self._job, self._replay

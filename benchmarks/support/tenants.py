@@ -37,7 +37,7 @@ class Tenant:
     def __init__(self, stack, account, seed, webhook_url):
         self.http, self.webhook_url = stack.http(account), webhook_url
         self.jobs, self.embedded = {}, {}  # by job id: its request's number; its vectors
-        self._keys, self._first = map(str, itertools.count()), 3 * seed
+        self._keys = map(str, itertools.count())
         self._images = random_images(400, seed)
         [encoder] = self.send("GET", "/v1/encoders").json()["data"]
         for name, settings in (("margin", {}), ("noise", {"sigma": 0.05, "radius": 0.02})):
@@ -56,9 +56,11 @@ class Tenant:
             ("f2iperturb", {"inputs": inline, "feature_radii": [0.5] * 5, "method": "crown"}),
             ("predictions", {"inputs": inline, "classifier": "margin", "method": "lipschitz"}),
             ("predictions", {"inputs": inline, "classifier": "noise", "max_draws": 100}),
-            ("trainings", {"upload": signs, "threat": "sticker", "split": 0.25}),
             ("verifications", {"inputs": photos, "negatives": 2, "verifier": "lipschitz"}),
+            ("trainings", {"upload": signs, "threat": "sticker", "split": 0.25}),
         ]
+        self._training = len(self.requests) - 1  # one is always in flight, beside the others
+        self._rounds = (turn % self._training for turn in itertools.count(3 * seed))
         uris = [f"data:image/png;base64,{photo['image']}" for photo in photos]
         self._embeddings = {"model": encoder["name"], "input": uris}
         self.secret = self.send("GET", "/v1/webhooks/secret").json()["secret"]
@@ -78,8 +80,8 @@ class Tenant:
     def upload(self):
         return self.post("uploads", content=npz_bytes(self._images)).json()["id"]
 
-    def submit(self):
-        number = (self._first + len(self.jobs)) % len(self.requests)
+    def submit(self, number=None):
+        number = next(self._rounds) if number is None else number
         route, body = self.requests[number]
         fresh = {"upload": self.upload()} if route == "features" else {}
         named = {"classifier": f"trained-{len(self.jobs)}"} if route == "trainings" else {}
@@ -113,12 +115,15 @@ class Tenant:
         return dict(np.load(io.BytesIO(content)))
 
     def run_undisturbed(self):
-        ids = [self.submit() for _ in self.requests]
+        ids = [self.submit(number) for number in range(len(self.requests))]
         self.expected = {self.jobs[job]: (self.ended(job), self.results(job)) for job in ids}
 
     def keep_busy(self, until):
         flying = [self.submit() for _ in range(JOBS_IN_FLIGHT)]
+        training = self.submit(self._training)
         while not until.is_set():
+            if self.send("GET", f"/v1/jobs/{training}").json()["finished_at"]:
+                training = self.submit(self._training)
             self.ended(flying.pop(0))
             flying.append(self.submit())
 

@@ -109,6 +109,13 @@ def finish_training(
     return True
 
 
+def fail_training(connection: Connection, chunk: ChunkRow, step: Step, error: str) -> bool:
+    """For its data's sake, so the step is billed."""
+    if job := _settle(connection, chunk, step):
+        lifecycle.end_job(connection, job, {"status": "failed", "error": error})
+    return job is not None
+
+
 def _settle(connection: Connection, chunk: ChunkRow, step: Step) -> JobRow | None:
     """Pass the fence, bill the step, and keep its files."""
     quotas.lock_account(connection, chunk.account_id)

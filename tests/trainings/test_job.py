@@ -1,14 +1,17 @@
 """A training is a job like any other, whatever befalls its steps and purchases."""
 
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+import torch
 
 from db.catalog import encoders
 from db.operations import backup
 from db.queue import leases
 from db.tables import chunks, jobs, loose_files
+from reaas.certification.threads import one_thread
 from tasks.trainings import take_step
 from tasks.turns import Turn
 from tasks.workplace import LeaseLost
@@ -117,6 +120,32 @@ def test_a_fit_stops_when_its_lease_is_lost(service, alice):
 
 
 @embedded_only
+def test_a_step_that_overruns_fails_at_once_and_is_billed(service, alice):
+    training, turn = start(alice), Turn(service.claim())
+    turn.clock = lambda: 601
+    take_step(service.workplace, turn, "cpu", lambda: None)
+    ended = job(alice, training)
+    assert ended["status"] == "failed" and "more than 600 seconds" in ended["error"]
+    assert 0 < ended["compute_seconds"] == pytest.approx(quota(alice, "seconds")["used"], abs=1e-5)
+    assert_nothing_is_left(service, alice, training)
+
+
+def test_a_fit_leaves_other_chunks_their_threads():
+    def threads_of_a_new_chunk():
+        with ThreadPoolExecutor(1) as chunk:
+            return chunk.submit(torch.get_num_threads).result()
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with one_thread(), one_thread():
+            assert (threads_of_a_new_chunk(), torch.get_num_threads()) == (3, 1)
+        assert (threads_of_a_new_chunk(), torch.get_num_threads()) == (3, 3)
+    finally:
+        torch.set_num_threads(usual)
+
+
+@embedded_only
 def test_a_step_that_keeps_crashing_fails_its_job(service, alice):
     training = start(alice)
     while claim := service.claim():
@@ -192,7 +221,7 @@ def test_what_cannot_be_trained_is_refused_in_the_commands_words(make_service):
         (SIGNS, {"require": ["accuracy:green=0.5"]}, 422, "names the class 'green'"),
         (SIGNS, {"classifier": "../up"}, 422, "a classifier's name is"),
         (SIGNS, {"test_upload": others}, 404, "there is no upload"),
-        (zip_of(photos(60)), {}, 413, "feature values at once"),
+        (zip_of(photos(60)), {}, 413, "values at once"),
         (reviews_csv(8), {}, 413, "the limit for a training is 100"),
     ]:
         body = STICKER | {"upload": stored(alice, content)["id"]} | more

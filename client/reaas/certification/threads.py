@@ -6,6 +6,7 @@ If its threads spin for a core that is in use, work made of small steps takes 30
 import atexit
 import gc
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,8 +24,14 @@ def one_thread() -> Iterator[None]:
     """For a function that other programs call, where more threads would gain little."""
     import torch
 
-    before = torch.get_num_threads()
+    if (before := torch.get_num_threads()) == 1:
+        yield
+        return
     torch.set_num_threads(1)
+    # That is this thread's own count, but also what any thread keeps that first uses torch now.
+    for_others = threading.Thread(target=torch.set_num_threads, args=(before,))
+    for_others.start()
+    for_others.join()
     try:
         yield
     finally:

@@ -24,7 +24,7 @@ class Limits(BaseModel):
     max_head_bytes: int = Field(64 << 20, description="Of a hosted classifier's file.")
     max_classifiers: int = Field(100, description="Of an account, counting every version.")
     max_training_values: int = Field(
-        1 << 28, description="Of the features that a training holds at once."
+        1 << 28, description="Of the features and scores that a training holds at once."
     )
     max_training_text_bytes: int = Field(32 << 20, description="Of a training's texts.")
     max_queued_seconds: float = Field(
