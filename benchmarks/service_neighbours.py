@@ -13,8 +13,9 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
+from http.client import HTTPConnection
 from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import median
@@ -88,15 +89,11 @@ class Neighbour:
 
     def empty_lists_of_28_mb(self):
         body = b'{"model": "words", "input": [' + b"[]," * 9_333_333 + b"[]]}"
-
-        def send():
-            assert self.http.post("/v1/embeddings", content=body).status_code == 413
-
-        return repeating(send)
+        return self._sending("embeddings", body, 413)
 
     def empty_lists_just_within_the_limit(self):
         body = json.dumps({"inputs": [{"pixels": [[]] * 1_200_000}]}).encode()
-        return repeating(lambda: self.http.post("/v1/features", content=body, headers=WAIT))
+        return self._sending("features", body, 200)
 
     def stalled_uploads(self):
         return self._stalled("POST /v1/uploads", "Content-Length: 1000\r\n\r\nPK")
@@ -160,6 +157,17 @@ class Neighbour:
         assert self.http.post("/v1/features", json=ONE).json()["code"] == "queue_full"
         with repeating(lambda: self.http.post("/v1/features", json=ONE), 4):
             yield
+
+    def _sending(self, route, body, status):
+        """Not by httpx, whose copies of a large body would hold up this process's own timings."""
+        headers = {"Authorization": self.http.headers["Authorization"], **WAIT}
+
+        def send():
+            with closing(HTTPConnection("127.0.0.1", self.stack.port)) as connection:
+                connection.request("POST", f"/v1/{route}", body, headers)
+                assert connection.getresponse().status == status
+
+        return repeating(send)
 
     @cached_property
     def _ended(self):
