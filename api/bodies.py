@@ -5,11 +5,11 @@ import gc
 import json
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from flask import Request
+from werkzeug.utils import cached_property
 
 from api.routing import parts
 from db.errors import Refusal, invalid
@@ -25,7 +25,7 @@ class JsonRequest(Request):
     def get_json(self, *args: Any, **kwargs: Any) -> Any:
         return self._object
 
-    @cached_property
+    @cached_property  # in Python 3.11, that of functools has one lock for all requests
     def _object(self) -> dict[str, Any]:
         config = parts().config
         try:

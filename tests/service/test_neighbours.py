@@ -3,6 +3,7 @@
 The worker's own task runs here, by a clock that moves only at checkpoints.
 """
 
+import io
 import threading
 from dataclasses import replace
 from datetime import timedelta
@@ -115,6 +116,23 @@ def test_only_a_job_that_is_small_in_every_way_is_quick(service, alice, tmp_path
         job_id = submit(alice, route, **body)
         waiting = service.rows("SELECT DISTINCT queue FROM chunks WHERE job_id = :id", id=job_id)
         assert waiting == [(queue,)], (route, str(body)[:100])
+
+
+@embedded_only
+def test_a_body_that_is_still_arriving_holds_up_no_other(service, alice):
+    bob, answered = service.http("bob"), []
+
+    class Slow(io.BytesIO):
+        def readinto(self, buffer):
+            other = threading.Thread(target=lambda: answered.append(submit(bob, inputs=inputs(1))))
+            other.start()
+            other.join(30)
+            assert answered
+            return super().readinto(buffer)
+
+    client = service.app.test_client()
+    response = client.post("/v1/features", input_stream=Slow(b"{}"), headers=dict(alice.headers))
+    assert response.status_code == 422 and answered
 
 
 def test_a_long_input_lets_small_jobs_pass_and_loses_no_work(service, alice, worker):
