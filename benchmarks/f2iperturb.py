@@ -1,12 +1,15 @@
 """Our methods beside auto_LiRPA's Algorithm 1: `python -m benchmarks.f2iperturb PART ...`.
 
+service     jobs of twelve images through the service, on a network of the paper's shape that
+            nothing was tuned on, and on a fully connected one; auto_LiRPA takes the first few
 reference   the twelve queries of ../shared/encoders/f2i-reference.csv, and `lipschitz` on
             10,000 images through the service
 others      three queries on each of four more networks
 batches     each search on 16 images together, against the first four one at a time
 bundled     the default encoder's certified radius as a share of the attacked one
 
-Times are CPU seconds on one thread, but wall seconds through the service.
+Times are CPU seconds on one thread. Through the service, they are those of all its processes and
+of the client.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import csv
 import resource
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
@@ -31,6 +35,7 @@ from models.bundled import bundled_encoders
 from models.image.f2iperturb import Queries, attack_radii, f2iperturb
 from models.image.f2iperturb.lirpa import algorithm_1, import_auto_lirpa
 from models.registration import prepare_encoder
+from service.registration import register
 
 OURS = ("crown", "local", "lipschitz", "default")
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.225,)}
@@ -40,10 +45,12 @@ OTHERS = {
     "vnn-mnist-net_256x2": {},
     "rvcl-cifar10-base-adv4": IMAGENET,
 }
+# The methods, and how many of the images auto_LiRPA takes.
+SERVED = {"moco-spectral": (("crown", "local", "best"), 2), "vnn-mnist-net_256x2": (("best",), 12)}
 
 
 def main():
-    parts = {"reference": reference, "others": others, "batches": batches, "bundled": bundled}
+    parts = {part.__name__: part for part in (service, reference, others, batches, bundled)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -51,6 +58,26 @@ def main():
     torch.set_num_threads(1)
     for part in parser.parse_args().parts:
         parts[part]()
+
+
+def service():
+    """auto_LiRPA runs before and after our jobs, and outside the service, which favours it."""
+    import_auto_lirpa()
+    header("Encoder", "Method", "Seconds", "Wall", "Faster, times", "Radius, times: least", "Most")
+    with serving(*SERVED) as run:
+        for name, (methods, count) in SERVED.items():
+            pixels = images_for(name)[:12]
+            cases = [(name, index, feature_radius_for(name, index)) for index in range(12)]
+            feature_radii = [case[2] for case in cases]
+            theirs = [timed("auto_LiRPA", query(*case)) for case in cases[: count // 2]]
+            ours = {method: run(name, pixels, feature_radii, method) for method in methods}
+            theirs += [timed("auto_LiRPA", query(*case)) for case in cases[count // 2 : count]]
+            their_radii, their_seconds = np.array(theirs).T
+            print_row(name, "auto_LiRPA", f"{their_seconds.mean():.3g}", "", 1, 1, 1)
+            for method, (radii, seconds, wall) in ours.items():
+                gains = radii[:count] / their_radii
+                figures = seconds, wall, their_seconds.mean() / seconds, gains.min(), gains.max()
+                print_row(name, method, *(f"{figure:.4g}" for figure in figures))
 
 
 def reference():
@@ -61,7 +88,9 @@ def reference():
         for row in rows
     ]
     seconds = compare(cases, [float(row["attack_radius"]) for row in rows])
-    served = seconds_through_the_service("table13-lipschitz")
+    pixels = images("cifar10")
+    with serving("table13-lipschitz") as run:
+        served = run("table13-lipschitz", pixels, np.full(len(pixels), 6.0), "lipschitz")[1]
     print(
         f"\n`lipschitz` through the service: {served * 1e6:.0f} us an input over 10,000 images, "
         f"upload included, {seconds / served:,.0f} times faster than auto_LiRPA"
@@ -69,19 +98,20 @@ def reference():
 
 
 def others():
-    """Feature radii are chosen so that the attack succeeds near 0.25, 0.5 and 1."""
-    cases = []
-    for name in OTHERS:
-        for index, target in enumerate((0.25, 0.5, 1.0)):
-            # From below: a classifier's outputs level off, and then no attack goes further.
-            reached = trial = 0.01
-            for _ in range(5):
-                (attacked,) = attack_radii(query(name, index, trial))
-                if attacked == np.inf:
-                    break
-                reached, trial = trial, float(f"{trial * min(target / attacked, 10):.3g}")
-            cases.append((name, index, reached))
+    cases = [(name, i, feature_radius_for(name, i)) for name in OTHERS for i in range(3)]
     compare(cases, [attack_radii(query(*case))[0] for case in cases])
+
+
+def feature_radius_for(name, index):
+    """One at which the attack succeeds near 0.25, 0.5 or 1, by turns."""
+    # From below: a classifier's outputs level off, and then no attack goes further.
+    target, reached, trial = (0.25, 0.5, 1.0)[index % 3], 0.01, 0.01
+    for _ in range(5):
+        (attacked,) = attack_radii(query(name, index, trial))
+        if attacked == np.inf:
+            break
+        reached, trial = trial, float(f"{trial * min(target / attacked, 10):.3g}")
+    return reached
 
 
 def batches():
@@ -153,17 +183,27 @@ def timed(method, queries):
     return radii[0], time.process_time() - started
 
 
-def seconds_through_the_service(name):
-    pixels, encoders = images("cifar10"), {name: SHARED / "encoders" / f"{name}.onnx"}
-    with (
-        tempfile.TemporaryDirectory() as home,
-        running_stack(Path(home), encoders=encoders) as stack,
-    ):
+@contextmanager
+def serving(*names):
+    """Gives a function that runs a job: its radii, and CPU and wall seconds an input."""
+    with tempfile.TemporaryDirectory() as home, running_stack(Path(home)) as stack:
+        for name in names:
+            register(stack.database, name, prepared(name))
         client = reaas.Client(stack.url, stack.key("benchmark"))
-        client.f2iperturb(pixels[:1], [1.0], method="lipschitz")  # the worker loads torch
-        started = time.perf_counter()
-        client.f2iperturb(pixels, np.full(len(pixels), 6.0), method="lipschitz")
-        return (time.perf_counter() - started) / len(pixels)
+
+        def clocks():
+            family = [process for part in stack.processes for process in stack.family(part)]
+            served = sum(sum(process.cpu_times()[:2]) for process in family)
+            return np.array([served + time.process_time(), time.perf_counter()])
+
+        def run(name, pixels, feature_radii, method):
+            # The worker loads torch and the encoder, for an image that is not timed.
+            client.f2iperturb(pixels[:1, ::-1], feature_radii[:1], encoder=name, method=method)
+            started = clocks()
+            radii = client.f2iperturb(pixels, feature_radii, encoder=name, method=method)
+            return radii, *(clocks() - started) / len(pixels)
+
+        yield run
 
 
 def query(name, index, feature_radius):
@@ -175,10 +215,15 @@ def images_for(name):
 
 
 @cache
+def prepared(name):
+    path = dict(bundled_encoders()).get(name, SHARED / "encoders" / f"{name}.onnx")
+    return prepare_encoder(path, **OTHERS.get(name, {}))
+
+
+@cache
 def registered(name):
     """The encoder, and its default method."""
-    prepared = prepare_encoder(SHARED / "encoders" / f"{name}.onnx", **OTHERS.get(name, {}))
-    return load_encoder(prepared.content), prepared.facts.default_method
+    return load_encoder(prepared(name).content), prepared(name).facts.default_method
 
 
 @cache
