@@ -87,9 +87,10 @@ class Front:
         """Square factors S, for channels, rows and columns, with S S^T = W W^T.
 
         They map the L2 ball onto the same set as the front layer W does, at the network's own
-        size. None stands for the identity.
+        size. None stands for the identity, and a vector for a diagonal.
         """
-        colours = _root(self._colour_map[0])
+        mix = self._colour_map[0]
+        colours = mix.diagonal() if self.source[0] == self.target[0] else _root(mix)
         if not self.resizes:
             return colours, None, None
         rows, columns = self._resize_matrices()
@@ -98,7 +99,10 @@ class Front:
     def stretch(self, steps: Tensor) -> Tensor:
         """Apply S, which is symmetric, to NCHW steps of the network's size."""
         colours, rows, columns = self.roots
-        steps = (steps.movedim(1, -1) @ colours.to(steps.dtype)).movedim(-1, 1)
+        values, colours = steps.movedim(1, -1), colours.to(steps.dtype)
+        # A whole row of gains, since torch is slow to broadcast along so short an axis.
+        row = colours.expand(steps.shape[3], -1).contiguous() if colours.ndim == 1 else None
+        steps = (values @ colours if row is None else values * row).movedim(-1, 1)
         if rows is None or columns is None:
             return steps
         return rows.to(steps.dtype) @ steps @ columns.to(steps.dtype)

@@ -15,7 +15,7 @@ from torch import Tensor
 from reaas.bounds.graph import Graph
 from reaas.bounds.layer import Add, AffineLayer, Shape, pair, sides
 from reaas.bounds.rearranging import Take
-from reaas.bounds.weighted import Conv, Mix, Resample, Scale
+from reaas.bounds.weighted import FEW_CHANNELS, Conv, Linear, Mix, Resample, Scale
 
 # Coefficients in one block of rows: cache-sized on a CPU.
 _BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**24}
@@ -52,6 +52,10 @@ class Rows:
         picked = table.flatten(0, 1).index_select(0, self._cells_of(len(neurons)))
         return picked.view(len(neurons), self.values.shape[1], 1, *self.values.shape[3:])
 
+    def all_windows(self, tables: Tensor) -> Tensor:
+        """`windows` of several tables at once, which lie along a first axis."""
+        return self.windows(tables.flatten(0, 1)).unflatten(0, tables.shape[:2])
+
     def scaled(self, neurons: Tensor) -> "Rows":
         return replace(self, values=self.values * self.windows(neurons), masked=True)
 
@@ -81,6 +85,10 @@ class Rows:
                     values = _as_rows(layer.transpose(_as_batch(self.values), shape), self.values)
                     return replace(self, values=values, shape=shape)
         values = self.dense().values
+        if isinstance(layer, Linear) and len(shape) == 1:
+            # Behind a ReLU, all the coefficients of a neuron that stays off are 0.
+            used = values.flatten(0, 2).any(dim=0)
+            return Rows(values[..., used] @ layer.weight[used], shape)
         return Rows(_as_rows(layer.transpose(_as_batch(values), shape), values), shape)
 
     def dense(self) -> "Rows":
@@ -156,6 +164,21 @@ class Rows:
         return (starts * (self.shape[1] * self.shape[2] + 1) + self._cells.flatten()).flatten()
 
 
+class _UnitRows(Rows):
+    """Each form is a multiple of one neuron, so a linear layer's rows need only be looked up."""
+
+    def through(self, layer: AffineLayer, shape: Shape) -> Rows:
+        if not isinstance(layer, Linear) or len(shape) > 1:
+            return super().through(layer, shape)
+        neurons = self.values.abs().argmax(dim=3)
+        return Rows(F.embedding(neurons, layer.weight).mul_(self.values.sum(3, True)), shape)
+
+
+def stacked(*tables: Tensor) -> Tensor:
+    """For `all_windows`: tables of one number a neuron, with their channels last in memory."""
+    return torch.stack([table.movedim(1, -1) for table in tables]).movedim(-1, 2)
+
+
 def dot(values: Tensor, windows: Tensor) -> Tensor:
     """Each form of `values` applied to its place's window: inputs x (places x forms)."""
     return (windows.flatten(3) @ values.flatten(3).mT).flatten(1)
@@ -198,7 +221,10 @@ def _as_batch(values: Tensor) -> Tensor:
 
 
 def _as_rows(batch: Tensor, like: Tensor) -> Tensor:
-    return batch.movedim(1, -1).contiguous().unflatten(0, like.shape[:3])
+    """An image's few channels stay in the planes that a convolution spreads them to."""
+    values = batch.movedim(1, -1)
+    is_image = batch.ndim == 4 and batch.shape[1] <= FEW_CHANNELS
+    return (values if is_image else values.contiguous()).unflatten(0, like.shape[:3])
 
 
 @dataclass(frozen=True)
@@ -279,7 +305,7 @@ def row_cost(graph: Graph, value: int, like: Tensor) -> RowCost:
 
 def _unit_rows(shape: tuple[int, ...], units: Tensor, places: Tensor) -> Rows:
     if len(shape) != 3:
-        return Rows.whole(units.view(len(units), -1, *shape))
+        return _UnitRows.whole(units.view(len(units), -1, *shape))
     return Rows(units[:, :, :, None, None], shape, (places // shape[2], places % shape[2]))
 
 

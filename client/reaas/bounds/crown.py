@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reaas.bounds.activations import ReLU
-from reaas.bounds.backward import Rows, backward, block_values, dot, measure_neurons
+from reaas.bounds.backward import Rows, backward, block_values, dot, measure_neurons, stacked
 from reaas.bounds.graph import Graph
 from reaas.bounds.lowering import lower
 from reaas.bounds.norms import lengths
@@ -27,7 +27,7 @@ class Region(Protocol):
     def centres(self) -> Tensor: ...
 
     def reach(self, rows: Rows) -> Tensor:
-        """The most that each form can rise from its centre: inputs x rows."""
+        """The most that each form can rise from its centre, or fall: inputs x rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,8 @@ class L2Ball:
     """The points `centre + S d` with |d| <= radius.
 
     S is the identity, or the Kronecker product of `roots`, which are square matrices for the
-    channels, rows and columns of an image. The last two may both be None, for the identity.
+    channels, rows and columns of an image. The last two may both be None, for the identity, and
+    the first may be a diagonal alone.
     """
 
     centres: Tensor
@@ -48,16 +49,21 @@ class L2Ball:
     def _dual_norms(self, rows: Rows) -> Tensor:
         values = rows.inside()
         channels, down, across = self.roots or (None, None, None)
-        if channels is not None:
-            values = values @ channels.to(values.dtype)
-        if down is None or across is None:
+        if channels is None:
             return lengths(values.flatten(3))
+        channels = channels.to(values.dtype)
+        if down is None and channels.ndim == 1:
+            return lengths(lengths(values.flatten(3, 4).mT) * channels)
+        values = values * channels if channels.ndim == 1 else values @ channels
+        sizes = lengths(values.flatten(3))
+        if down is None or across is None:
+            return sizes
         # |S^T a|^2 = a^T (S S^T) a needs S S^T only within the window.
         tall, wide = (
             rows.axis_windows(axis, root.to(values.dtype))
             for axis, root in enumerate((down, across))
         )
-        tall, wide, sizes = tall @ tall.mT, wide @ wide.mT, lengths(values.flatten(3))
+        tall, wide = tall @ tall.mT, wide @ wide.mT
         units = values / sizes.masked_fill(sizes == 0, 1)[..., None, None, None]
         spread = torch.einsum("bpsyxc,pyi,pxj->bpsijc", units, tall, wide)
         hidden = _CANCELLED * tall.abs().sum(dim=2).max() * wide.abs().sum(dim=2).max()
@@ -87,6 +93,10 @@ class Relaxation:
         extra = chord - slope
         return cls(slope, slope * centre - centre.relu(), extra, extra * centre + intercept)
 
+    @cached_property
+    def tables(self) -> Tensor:
+        return stacked(self.slope, self.offset, self.extra_slope, self.extra_offset)
+
 
 class Crown:
     """Relaxes every ReLU over the region, in order, and then bounds the changes of any value.
@@ -110,13 +120,13 @@ class Crown:
         self.ranges: dict[int, tuple[Tensor, Tensor]] = {}
         for value, (layer, (source, *_)) in graph.numbered():
             if isinstance(layer, ReLU):
-                ends = self._ends(source, known_moves[value] if known_moves else torch.inf)
+                ends = self.ends(source, known_moves[value] if known_moves else torch.inf)
                 self.ranges[source] = ends
                 self.relaxations[value] = Relaxation.between(self.values[source], *ends)
 
-    def changes(self, value: int) -> Tensor:
+    def changes(self, value: int, chosen: Tensor | None = None) -> Tensor:
         """How far each neuron of a value can rise, and how far it can fall: 2 x inputs x shape."""
-        ones = torch.ones_like(self.values[value][:1])
+        ones = torch.ones_like(self.values[value][:1]) if chosen is None else chosen
         return torch.stack([self.moves(value, ones), self.moves(value, -ones)])
 
     def moves(self, value: int, signs: Tensor) -> Tensor:
@@ -130,27 +140,27 @@ class Crown:
         offsets = []
 
         def at_relu(value: int, rows: Rows) -> Rows:
-            line = self.relaxations[value]
-            positive = rows.values.clamp(min=0)
-            offsets.append(dot(rows.values, rows.windows(line.offset)))
-            offsets.append(dot(positive, rows.windows(line.extra_offset)))
-            values = rows.values * rows.windows(line.slope)
-            values.addcmul_(positive, rows.windows(line.extra_slope))
+            slope, offset, extra_slope, extra_offset = rows.all_windows(
+                self.relaxations[value].tables
+            )
+            positive = rows.values.relu()
+            offsets.append(dot(rows.values, offset) + dot(positive, extra_offset))
+            values = (rows.values * slope).addcmul_(positive, extra_slope)
             return replace(rows, values=values, masked=True)
 
         return sum(offsets, self.region.reach(backward(self.graph, value, rows, at_relu)))
 
-    def _ends(self, value: int, known_move: Tensor | float) -> tuple[Tensor, Tensor]:
+    def ends(self, value: int, known_move: Tensor | float) -> tuple[Tensor, Tensor]:
         centre = self.values[value]
-        if not self.relaxations:
-            # All inputs share the rows of the first layer.
-            rise, fall = self.changes(value)
-            return centre - fall, centre + rise
         # A neuron that cannot reach 0 is linear, however far it can move the other way.
         # The comparisons are negated so that NaN counts as unstable.
         inward = torch.where(centre > 0, -1, 1).to(centre.dtype)
-        near = self.moves(value, inward * ~(centre.abs() >= known_move))
-        far = self.moves(value, -inward * ~(centre.abs() >= near))
+        doubtful = ~(centre.abs() >= known_move)
+        if self.relaxations:
+            near = self.moves(value, inward * doubtful)
+            far = self.moves(value, -inward * ~(centre.abs() >= near))
+        else:  # before any ReLU both ways are alike, and all inputs share their rows
+            near = far = self.moves(value, doubtful.any(dim=0, keepdim=True).to(centre.dtype))
         ends = centre + inward * near, centre - inward * far
         return torch.minimum(*ends), torch.maximum(*ends)
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from reaas.bounds.layer import AffineLayer, Shape, pair, sides
 from reaas.bounds.norms import convolution_norm, spectral_norm, times
 
+FEW_CHANNELS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Linear(AffineLayer):
@@ -130,30 +132,27 @@ class Conv(AffineLayer):
         return self._convolve(x, None)
 
     def transpose(self, y: Tensor, shape: Shape) -> Tensor:
+        top, left, bottom, right = sides(self.padding)
+        if (top, left) == (bottom, right) and self.weight.shape[1] > FEW_CHANNELS:
+            size, geometry = (len(y), *shape), (self.stride, (top, left), self.dilation)
+            return torch.nn.grad.conv2d_input(size, self.weight, y, *geometry, self.groups)
         spread = self.spread(y)
-        top, left = sides(self.padding)[:2]
         below, beside = shape[1] + top - spread.shape[2], shape[2] + left - spread.shape[3]
         if below > 0 or beside > 0:
             spread = F.pad(spread, (0, max(beside, 0), 0, max(below, 0)))
         return spread[:, :, top : top + shape[1], left : left + shape[2]]
 
     def spread(self, y: Tensor) -> Tensor:
-        """The adjoint onto the padded input, as far as the kernel reaches."""
+        """The adjoint onto the padded input, as far as the kernel reaches.
+
+        On a CPU, torch's own goes sample by sample, or compiles a kernel for each number of them.
+        On the many small windows of a bound, these two ways are about twice as fast.
+        """
         stride, dilation = pair(self.stride), pair(self.dilation)
-        if self.groups > 1 or self.weight.shape[1] > 3 or y.device.type != "cpu":
+        if self.groups > 1 or dilation != (1, 1) or y.device.type != "cpu" or not len(y):
             return F.conv_transpose2d(y, self.weight, None, stride, 0, 0, self.groups, dilation)
-        # Onto an image's few channels, one product and a sum of shifted planes is twice as fast.
-        count, _, height, width = y.shape
-        kernel = self.weight.permute(2, 3, 1, 0)
-        planes = kernel.flatten(0, 2) @ y.permute(0, 2, 3, 1).flatten(0, 2).T
-        planes = planes.view(*kernel.shape[:3], count, height, width)
-        tall, wide = (height - 1) * stride[0] + 1, (width - 1) * stride[1] + 1
-        x = y.new_zeros(kernel.shape[2], count, tall + self.reach[0] - 1, wide + self.reach[1] - 1)
-        for row, column in product(range(kernel.shape[0]), range(kernel.shape[1])):
-            top, left = row * dilation[0], column * dilation[1]
-            target = x[..., top : top + tall : stride[0], left : left + wide : stride[1]]
-            target += planes[row, column]
-        return x.transpose(0, 1)
+        spread = _spread_planes if self.weight.shape[1] <= FEW_CHANNELS else _spread_columns
+        return spread(y, self.weight, *stride)
 
     def norm(self, shape: Shape) -> float:
         top, left, bottom, right = sides(self.padding)
@@ -181,3 +180,33 @@ class Conv(AffineLayer):
         matrix = self.weight.permute(0, 2, 3, 1).flatten(1)
         y = F.linear(patches.flatten(3).flatten(0, 2), matrix, bias)
         return y.unflatten(0, patches.shape[:3]).permute(0, 3, 1, 2)
+
+
+def _spread_planes(y: Tensor, weight: Tensor, down: int, across: int) -> Tensor:
+    """One product gives a plane for each tap and channel, and the planes are shifted and added."""
+    (count, _, height, width), (_, channels, rows, columns) = y.shape, weight.shape
+    planes = weight.permute(2, 3, 1, 0).flatten(0, 2) @ y.permute(0, 2, 3, 1).flatten(0, 2).T
+    planes = planes.view(rows, columns, channels, count, height, width)
+    tall, wide = (height - 1) * down + 1, (width - 1) * across + 1
+    x = y.new_zeros(channels, count, tall + rows - 1, wide + columns - 1)
+    for row, column in product(range(rows), range(columns)):
+        x[..., row : row + tall : down, column : column + wide : across].add_(planes[row, column])
+    return x.transpose(0, 1)
+
+
+def _spread_columns(y: Tensor, weight: Tensor, down: int, across: int) -> Tensor:
+    """A column of every sample, times a row of the kernel, is added straight into place.
+
+    For that place to be one matrix, x's rows lie outside the samples, grouped by their remainder.
+    """
+    (count, _, height, width), (_, channels, rows, columns) = y.shape, weight.shape
+    kernel = weight.permute(2, 0, 3, 1).flatten(2)
+    sources = y.permute(3, 2, 0, 1).flatten(1, 2)
+    bands, wide = height + (rows - 1) // down, (width - 1) * across + columns
+    x = y.new_zeros(down, bands * count, wide * channels)
+    for column, row in product(range(width), range(rows)):
+        top, left = row // down * count, column * across * channels
+        place = x[row % down, top : top + height * count, left : left + columns * channels]
+        place.addmm_(sources[column], kernel[row])
+    x = x.view(down, bands, count, wide, channels).permute(2, 1, 0, 3, 4).flatten(1, 2)
+    return x[:, : (height - 1) * down + rows].permute(0, 3, 1, 2)

@@ -6,7 +6,7 @@ That is the L-infinity ball, clipped to [0, 1], which is a region for the bound 
 import math
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from models.image.encoder import ImageEncoder
 from models.image.front import Front
 from reaas.bounds import AffineLayer, Graph, Shape
 from reaas.bounds.backward import Rows, dot
-from reaas.bounds.crown import Crown
+from reaas.bounds.crown import Crown, Relaxation
 from reaas.bounds.norms import lengths
 
 # Of the features' norm: what a proof leaves spare for the float64 rounding of a claim itself.
@@ -199,7 +199,7 @@ class BoxCrown(Crown):
         crown.values = [value[one] for value in self.values]
         crown.ranges = {at: (low[one], high[one]) for at, (low, high) in self.ranges.items()}
         crown.relaxations = {
-            relu: replace(line, **{name: part[one] for name, part in vars(line).items()})
+            relu: Relaxation(*(getattr(line, field.name)[one] for field in fields(line)))
             for relu, line in self.relaxations.items()
         }
         return crown
