@@ -10,9 +10,20 @@ from reaas.bounds.search import largest_accepted
 from tests.bounds.random_graphs import GraphMaker, climb, jacobian, seeds
 
 
-def textbook_crown(graph, x, radius, stretch):
+def dense_layers(graph):
+    return {
+        value: (
+            jacobian(layer.forward, graph.shapes[source]),
+            layer.forward(torch.zeros(1, *graph.shapes[source]).double()).flatten(),
+        )
+        for value, (layer, (source, *_)) in graph.numbered()
+        if not isinstance(layer, Add | ReLU)
+    }
+
+
+def textbook_crown(graph, maps, x, radius, stretch):
     """Bounds on the output as CROWN's paper states them, from dense matrices and biases."""
-    maps, lines = {}, {}
+    lines = {}
 
     def upper(value, rows):
         pending, constant = {value: rows}, 0
@@ -35,17 +46,11 @@ def textbook_crown(graph, x, radius, stretch):
         return -upper(value, -units), upper(value, units)
 
     for value, (layer, (source, *_)) in graph.numbered():
-        shape = graph.shapes[source]
         if isinstance(layer, ReLU):
             low, high = bounds(source)
             low, high = low.clamp(max=0), high.clamp(min=0)
             slope = high / (high - low).clamp(min=1e-300)
             lines[value] = (slope, -slope * low, (slope > 0.5).double())
-        elif not isinstance(layer, Add):
-            maps[value] = (
-                jacobian(layer.forward, shape),
-                layer.forward(x.new_zeros(1, *shape)).flatten(),
-            )
     return bounds(graph.output)
 
 
@@ -76,9 +81,9 @@ def test_bounds_over_receptive_fields_equal_those_from_dense_matrices(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(backward._BLOCK_VALUES, "cpu", maker.pick(2**11, 2**19))
         rise, fall = Crown(graph, L2Ball(x, radii, tuple(roots))).changes(graph.output)
-    stretch = torch.kron(roots[0], torch.kron(roots[1], roots[2]))
+    stretch, maps = torch.kron(roots[0], torch.kron(roots[1], roots[2])), dense_layers(graph)
     for i, output in enumerate(graph.forward(x)):
-        low, high = textbook_crown(graph, x[i], radii[i], stretch)
+        low, high = textbook_crown(graph, maps, x[i], radii[i], stretch)
         torch.testing.assert_close(output + rise[i], high)
         torch.testing.assert_close(output - fall[i], low)
 
@@ -146,11 +151,6 @@ def test_no_attack_changes_a_classifier_s_answer_within_its_margin_radius(seed):
 def test_the_search_lands_just_under_the_edge(load, edge, guess):
     (radius,) = largest_accepted(lambda which, radii, exact: load(radii), np.array([guess]))
     assert 0.99 * edge <= radius <= edge
-
-
-def test_a_search_with_less_slack_lands_nearer_to_the_edge():
-    (radius,) = largest_accepted(lambda which, radii, exact: radii**3, np.array([2.0]), slack=0.02)
-    assert 0.9999 < radius < 1
 
 
 def test_only_float64_accepts_a_radius():

@@ -118,6 +118,18 @@ def test_on_a_deep_network_the_default_gives_what_the_better_search_does(
     assert furthest_move(encoder, pixels, default) < 0.1
 
 
+def test_the_default_follows_the_paper_s_search_past_a_bump_in_the_bound(pixels, monkeypatch):
+    def distances(crown, features=None):
+        radii = crown.region.radii.double().numpy()
+        return radii / 40 * np.where((radii > 29) & (radii < 32), 1.4, 1)
+
+    monkeypatch.setattr(crown, "_distances", distances)
+    monkeypatch.setattr(Queries, "guesses", np.array([30.0]))
+    assert radius_of(two_layers(), pixels, 1.0, "crown") < 29
+    theirs = crown.bisect(lambda radius: radius < 29 or 32 < radius < 39.99)
+    assert 32 < theirs <= radius_of(two_layers(), pixels, 1.0, "best") < 40
+
+
 @pytest.mark.parametrize("method", ["local", "best"])
 def test_estimates_that_are_far_too_hopeful_only_steer(method, pixels, monkeypatch):
     def hopeful(graph, value, signs, like, measure):

@@ -17,6 +17,7 @@ from reaas.bounds.crown import Crown, L2Ball
 from tests.bounds.random_graphs import GraphMaker
 
 prepared = cache(prepare_encoder)
+loaded = cache(lambda path: load_encoder(prepared(path).content))
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def reference(shared, shared_data):
 
     def case(number):
         row = rows[number]
-        encoder = load_encoder(prepared(shared / "encoders" / f"{row['encoder']}.onnx").content)
+        encoder = loaded(shared / "encoders" / f"{row['encoder']}.onnx")
         pixels, radius = images[[int(row["cifar10_test_index"])]], float(row["feature_radius"])
         query = Queries(encoder, pixels, np.array([radius]))
         return query, float(row["algorithm1_radius"]), float(row["attack_radius"])

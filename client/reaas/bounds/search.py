@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 # The paper's precision, but between these shares of the radius.
-_PRECISION, _SHARES = 0.001, (0.004, 0.02)
+PRECISION, _SHARES = 0.001, (0.004, 0.02)
 _LOG_RANGE = (np.log(1e-15), np.log(1e9))
 _MAX_TRIALS = 40
 _MAX_STEP = np.log(30)
 # What a trial goes by. After a step this short, the next trial goes by something better.
 _ROUGH, _FLOAT32, _EXACT = range(3)
-_NEAR = {_ROUGH: 0.2, _FLOAT32: 0.08}
+_NEAR = {_ROUGH: 0.2, _FLOAT32: 0.04}
 
 # (which inputs, their radii, whether in float64) -> loads. A load under 1 accepts the radius.
 Load = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
@@ -21,15 +21,13 @@ def largest_accepted(
     load: Load,
     guesses: np.ndarray,
     rough: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-    slack: float = 1.0,
 ) -> np.ndarray:
     """For each input, a radius accepted in float64 and close to the edge, or else 0.
 
     A load is close to a power of the radius, so we interpolate between logarithms. Trials in
     float32 only steer, as do the first ones, on `rough` loads. An input whose guess is 0 gets 0.
-    `slack` scales how far from the edge a search may stop.
     """
-    searches = [_Search(guess, _ROUGH if rough else _FLOAT32, slack) for guess in guesses]
+    searches = [_Search(guess, _ROUGH if rough else _FLOAT32) for guess in guesses]
     for trial in range(_MAX_TRIALS):
         for stage in (_ROUGH, _FLOAT32, _EXACT):
             which = np.flatnonzero([not s.done and s.stage == stage for s in searches])
@@ -48,10 +46,10 @@ def largest_accepted(
 class _Search:
     """One input's search. All but `proven` are logarithms."""
 
-    def __init__(self, guess: float, stage: int, slack: float) -> None:
+    def __init__(self, guess: float, stage: int) -> None:
         self.done = not guess > 0
         self.trial = 0.0 if self.done else float(np.clip(np.log(guess), *_LOG_RANGE))
-        self.stage, self.slack = stage, slack
+        self.stage = stage
         self.proven = 0.0
         self.low, self.high = -np.inf, np.inf
         self.last: tuple[float, float] | None = None
@@ -67,7 +65,7 @@ class _Search:
             self.high = here
         self._update_slope(here, excess)
         step = -excess / self.slope
-        tolerance = self.slack * float(np.clip(_PRECISION / radius, *_SHARES))
+        tolerance = float(np.clip(PRECISION / radius, *_SHARES))
         cornered = here >= _LOG_RANGE[1] if load < 1 else here <= _LOG_RANGE[0]
         if exact and (cornered or self.high - self.low <= tolerance or 0 < step <= tolerance):
             self.done = True

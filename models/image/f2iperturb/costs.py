@@ -34,11 +34,13 @@ def forward_seconds(graph: Graph) -> float:
 def method_seconds(encoder: ImageEncoder) -> dict[str, float]:
     seconds = {"lipschitz": 1e-5}
     if (bound := bound_seconds(encoder)) is not None:
-        searches = {"local": 2 * bound + small_gain_seconds(encoder), "crown": 3 * bound}
+        searches = {"local": bound + small_gain_seconds(encoder) / 2, "crown": 2 * bound}
         seconds |= {name: cost for name, cost in searches.items() if cost <= MAX_SECONDS}
-    seconds["best"] = sum(seconds.values())
+    # After `local`, a trial or two mostly rules `crown` out.
+    crown_share = 0.2 if "local" in seconds else 1
+    seconds["best"] = seconds.get("local", 1e-5) + crown_share * seconds.get("crown", 0)
     if "crown" in seconds and _suits_lirpa(encoder):
-        seconds["auto_lirpa"] = 12 * seconds["crown"] + 1
+        seconds["auto_lirpa"] = 30 * seconds["crown"] + 1
     return seconds
 
 

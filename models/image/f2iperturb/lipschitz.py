@@ -19,12 +19,14 @@ from models.image.f2iperturb.tuning import RANK, Tuner
 from reaas.bounds.backward import block_values
 
 _ROUNDS, _EXACT_ROUNDS = 10, 3
-_STEPS, _FINAL_STEPS, _GLOBAL_STEPS = 10, 24, 60
+_STEPS, _FINAL_STEPS, _GLOBAL_STEPS = 6, 18, 60
 # A trial radius within this log-ratio of what it earned is near enough to extrapolate from.
 _NEAR = 0.1
 # And this near with exact slopes, another round would gain too little.
 _NEAR_ENOUGH = 0.06
 _LONGEST_STEP = 3.0
+# What the last, longer tuning tends to add.
+_LAST_GAIN = 0.005
 
 _ByImage = TypeVar("_ByImage", Tensor, Slopes)
 
@@ -42,13 +44,15 @@ def lipschitz_radii(queries: Queries) -> Certified:
 
 
 def local_radii(queries: Queries) -> Certified:
-    """Never less than `lipschitz`, which costs nothing and is where the search starts."""
+    """Never less than `lipschitz`, which costs nothing."""
     floor = lipschitz_radii(queries)
     radii, size = floor.radii.copy(), _block_size(queries.encoder)
     for start, block in zip(range(0, len(queries), size), queries.blocks(size), strict=True):
         if len(which := np.flatnonzero(block.search_budgets > 0)):
-            found = _radii(block.select(which), radii[start + which])
-            radii[start + which] = np.fmax(found, radii[start + which])
+            starts = np.fmax(radii[start + which], block.guesses[which])
+            radii[start + which] = np.fmax(
+                _radii(block.select(which), starts), radii[start + which]
+            )
     return Certified(radii, floor.failure_probability + FAILURE_PROBABILITY)
 
 
@@ -88,6 +92,7 @@ def _radii(queries: Queries, starts: np.ndarray) -> np.ndarray:
     which = np.arange(len(queries))
     for search in searches:
         search.forget()
+        search.trial += _LAST_GAIN / search.slope
     for rounds_left in reversed(range(_EXACT_ROUNDS)):
         chosen, radii, promised = queries.select(which), trials(which), tuner.promise(which)
         slopes = _slopes(chosen, radii, torch.float64, promised)

@@ -3,7 +3,6 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -13,12 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.image.f2iperturb.crown import crown_distances, crown_radii
+from models.image.f2iperturb.crown import bisect, crown_distances, crown_radii
 from models.image.f2iperturb.queries import Certified, Queries
 from reaas.bounds import Add, Conv, Flatten, Graph, Layer, Linear, ReLU, Reshape, Scale, Shape
 from reaas.bounds.layer import pair, sides
-
-_TOP, _PRECISION, _LARGEST_TOP = 10.0, 0.001, 1e6
 
 _EXPORTER = "torch.onnx._internal.torchscript_exporter"
 _RECURSION_LIMIT = 10_000
@@ -71,7 +68,7 @@ def algorithm_1(queries: Queries) -> np.ndarray:
             queries.checkpoint()
             return bool(crown.changes(centre[None], radius).abs().amax(dim=0).norm() < budget)
 
-        radii.append(_bisect(accepts) if budget > 0 else 0.0)
+        radii.append(bisect(accepts) if budget > 0 else 0.0)
     return np.array(radii)
 
 
@@ -85,18 +82,6 @@ def uses_patches(graph: Graph) -> bool:
     for layer in convolutions:
         pairs += [layer.reach, pair(layer.stride), sides(layer.padding)[:2]]
     return all(height == width for height, width in pairs)
-
-
-def _bisect(accepts: Callable[[float], bool]) -> float:
-    low, high = 0.0, _TOP
-    while True:
-        top = high
-        while high - low > _PRECISION:
-            middle = (low + high) / 2
-            low, high = (middle, high) if accepts(middle) else (low, middle)
-        if high < top or top >= _LARGEST_TOP:
-            return low
-        high = top * 10
 
 
 def _with_front(queries: Queries) -> tuple[Graph, Tensor]:

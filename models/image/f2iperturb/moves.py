@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ _LEAST_PLACES, _ONE_IN = 8, 24
 _LEAST_OPERATIONS = 10**8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+_unit_moves: WeakKeyDictionary[ImageEncoder, dict[int, Tensor]] = WeakKeyDictionary()
+
 
 def layer_moves(encoder: ImageEncoder) -> dict[int, float]:
     """By ReLU of the lowered graph: its input's L2 movement when the network's input moves by 1."""
@@ -26,9 +29,19 @@ def layer_moves(encoder: ImageEncoder) -> dict[int, float]:
 
 def neuron_moves(encoder: ImageEncoder, distances: Tensor) -> dict[int, Tensor]:
     """The same for each neuron, when the network's inputs move by these distances."""
-    graph, products = encoder.graph, encoder.proof.products
+    if encoder not in _unit_moves:
+        _unit_moves[encoder] = _neuron_gains(encoder)
+    shapes = encoder.lowered(torch.float64).graph.shapes
+    return {
+        relu: distances.view(-1, *(1,) * len(shapes[relu])) * move.to(distances.dtype)
+        for relu, move in _unit_moves[encoder].items()
+    }
+
+
+def _neuron_gains(encoder: ImageEncoder) -> dict[int, Tensor]:
+    products = encoder.proof.products
     moves = [torch.ones((), dtype=torch.float64, device=encoder.device)]
-    for value, (layer, inputs) in graph.numbered():
+    for value, (layer, inputs) in encoder.graph.numbered():
         if isinstance(layer, Conv | Linear):
             norms = lengths(layer.weight.flatten(1))
             norms = norms[:, None, None] if isinstance(layer, Conv) else norms
@@ -37,13 +50,11 @@ def neuron_moves(encoder: ImageEncoder, distances: Tensor) -> dict[int, Tensor]:
             moves.append(torch.stack(torch.broadcast_tensors(*(moves[i] for i in inputs))).sum(0))
         else:
             moves.append(moves[0] * products[value])
-    found = {}
-    for value, (origin, stretch) in encoder.lowered(torch.float64).origins.items():
-        # A stretch of 1 marks a ReLU of the original graph, with the same neurons.
-        move = moves[origin] if stretch == 1 else moves[0] * (stretch * products[origin])
-        axes = (1,) * len(graph.shapes[origin])
-        found[value] = distances.view(-1, *axes) * move.to(distances.dtype)
-    return found
+    # A stretch of 1 marks a ReLU of the original graph, with the same neurons.
+    return {
+        relu: moves[origin] if stretch == 1 else moves[0] * (stretch * products[origin])
+        for relu, (origin, stretch) in encoder.lowered(torch.float64).origins.items()
+    }
 
 
 def is_sampled(graph: Graph, value: int, like: Tensor) -> bool:

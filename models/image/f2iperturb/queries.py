@@ -15,6 +15,8 @@ from reaas.bounds.rounding import agree
 
 # Far beyond any real use, and small enough that squares stay finite in float32.
 LARGEST = 1e15
+# A change this small switches hardly any ReLU.
+_NUDGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,15 @@ class Queries:
         return self.budgets * agree(own, *self._features_and_errors).cpu().numpy()
 
     @property
+    def guesses(self) -> np.ndarray:
+        """Where to start a search: a share of the radius by the Jacobian's Frobenius norm."""
+        graph, centres = self.encoder.graph, self.centres
+        noise = np.random.default_rng(0).standard_normal((1, *graph.input_shape))
+        nudged = centres + _NUDGE * self.front.stretch(centres.new_tensor(noise))
+        norms = lengths(graph.forward(nudged) - graph.forward(centres)).cpu().numpy() / _NUDGE
+        return 0.3 * self.search_budgets / np.where(norms > 0, norms.clip(1e-30, 1e30), 1)
+
+    @property
     def growth(self) -> float:
         """The rounding error that each unit of radius adds to a bound on the features' move."""
         return self.encoder.error_growth(self.front)
@@ -61,6 +72,9 @@ class Queries:
         return self.encoder.features_and_errors(self.pixels)
 
     def select(self, chosen: slice | np.ndarray) -> "Queries":
+        everyone = np.arange(len(self))
+        if np.array_equal(everyone[chosen], everyone):
+            return self  # with all that it has cached
         return replace(self, pixels=self.pixels[chosen], feature_radii=self.feature_radii[chosen])
 
     def blocks(self, size: int) -> Iterator["Queries"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,9 +10,12 @@ from torch import Tensor
 
 from models.image.f2iperturb.moves import layer_moves, measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Queries
-from reaas.bounds.backward import Rows, backward, dot
+from reaas.bounds.backward import Rows, backward, dot, stacked
 from reaas.bounds.crown import L2Ball
-from reaas.bounds.norms import lengths
+from reaas.bounds.norms import TINY
+
+# Pairs of weights, by neuron, and a length, by image.
+_Weighted = list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -37,23 +40,29 @@ class Slopes:
 class _Envelope:
     """A ReLU's output changes by at least `tangent` dz, and by at most `centre` dz + h |dz|."""
 
-    tangent: Tensor
-    # `centre` less `tangent`.
-    tilt: Tensor
-    # The most that each neuron's h |dz| can be.
-    each: Tensor
-    # Pairs of w, by neuron, and a length, by image: h |dz| is w times a vector that is no longer.
-    together: list[tuple[Tensor, Tensor]]
+    # By neuron: `tangent`; `centre` less that; the most that h |dz| can be; and each w^2.
+    tables: Tensor
+    # For each w, by image: h |dz| is w times a vector that is no longer than this.
+    lengths: list[Tensor]
+    # And the most that a sum of squares, weighted by w^2, can lose to underflow.
+    underflows: Tensor
+
+    @classmethod
+    def of(cls, z: Tensor, h: Tensor, move: Tensor, together: _Weighted) -> "_Envelope":
+        squares = [(weights.square() + TINY).masked_fill(h == 0, 0) for weights, _ in together]
+        tables = stacked((z > 0).to(h), torch.where(z > 0, -h, h), h * move, *squares)
+        underflows = TINY * (tables[3:] + 1).flatten(2).sum(dim=2, keepdim=True)
+        return cls(tables, [length[:, None] for _, length in together], underflows)
 
     def across(self, rows: Rows) -> tuple[Rows, Tensor]:
         """Forms of the output rise by at most these forms of dz, plus this: images x rows."""
-        positive = replace(rows, values=rows.values.clamp(min=0))
-        bounds = [dot(positive.values, rows.windows(self.each))]
-        for weights, length in self.together:
-            bounds.append(lengths(positive.scaled(weights).values.flatten(3)).flatten(1) * length)
-        crossed = rows.scaled(self.tangent)
-        crossed.values.addcmul_(positive.values, rows.windows(self.tilt))
-        return crossed, reduce(torch.fmin, bounds)
+        tangent, tilt, each, *weights = rows.all_windows(self.tables)
+        positive = rows.values.relu()
+        crossed = (rows.values * tangent).addcmul_(positive, tilt)
+        bound, squares = dot(positive, each), positive.square_()
+        for weight, length, lost in zip(weights, self.lengths, self.underflows, strict=True):
+            bound = bound.fmin((dot(squares, weight) + lost).sqrt() * length)
+        return replace(rows, values=crossed, masked=True), bound
 
 
 def local_slopes(
@@ -103,10 +112,8 @@ def local_slopes(
         # Only `each` needs the other side. On a map, that would cost half as much again for little.
         if envelopes and z.ndim == 2:
             far = moves(source, -inward * (h > 0), known)
-        together = [(h, distances[:, None] * products[value])]
+        together = [(h, distances * products[value])]
         if promised:
-            weights = torch.where(h > 0, h.sqrt() / promised[value], 0)
-            together.append((weights, ball.radii[:, None]))
-        each = h * torch.maximum(near, far)
-        envelopes[value] = _Envelope((z > 0).to(dtype), inward * h, each, together)
+            together.append((h.sqrt() / promised[value], ball.radii))
+        envelopes[value] = _Envelope.of(z, h, torch.maximum(near, far), together)
     return slopes

@@ -31,7 +31,7 @@ EPS = 0.01
 STARTS = 2
 # The chance that both together have less than this along one direction is below its square over 2.
 LEAST_SHARE = math.sqrt(2 * FAILURE_PROBABILITY)
-_CHECK_EVERY = 6
+_CHECK_EVERY = 3
 
 # Multiplies operators x vectors x size by each operator's M^T M.
 Gram = Callable[[Tensor], Tensor]
@@ -75,7 +75,7 @@ class SmallGain:
         self.sizes = [graph.sizes[value] for value in (0, *slopes)]
 
     def flat(self, batch: Tensor) -> Tensor:
-        return batch.movedim(1, -1).reshape(len(self.like), -1, batch.shape[1:].numel())
+        return batch.movedim(1, -1).reshape(self.like.shape[0], -1, batch.shape[1:].numel())
 
     def forward(self, steps: Tensor, stray: AtRelu) -> Tensor:
         """The features' change, when each ReLU's is `c dz + stray(relu, dz)`."""
@@ -148,7 +148,7 @@ class SmallGain:
 
 def shaped(vectors: Tensor, shape: Shape) -> Tensor:
     """As a batch of the graph's own values."""
-    return vectors.flatten(0, 1).unflatten(1, (*shape[1:], shape[0])).movedim(-1, 1)
+    return vectors.reshape(-1, *shape[1:], shape[0]).movedim(-1, 1)
 
 
 def proven_norms(gram: Gram, count: int, size: int, device: torch.device) -> np.ndarray:

@@ -17,7 +17,7 @@ from models.image.f2iperturb.small_gain import EPS, Multipliers, SmallGain
 RANK = 12
 # The norm to aim at: the proof's own slack, and a little for what so few vectors miss.
 _TARGET = math.sqrt(1 - EPS) - 0.004
-_MOMENTUM, _WARM_UP = 0.6, 2
+_MOMENTUM, _WARM_UP = 0.75, 1
 # The share of its layer's mean energy that every neuron is given, so that none is neglected.
 _SMOOTHING = 0.1
 _NOISE = 0.1
