@@ -89,12 +89,15 @@ class PredictionsKind(JobKind[PredictionsRequest]):
         seconds = price.encoder_seconds + each * self.facts.offers[self._method.plain_work]
         return replace(price, queries=price.queries + each, encoder_seconds=seconds)
 
-    @cached_property
+    @property
     def _new_queries(self) -> np.ndarray:
         """What each input adds to the job's bill. One that goes uncounted may add its most."""
-        counts, counted = self._price.queries.copy(), [*self._price.count_new(self.inputs)]
-        counts[: len(counted)] = counted
-        return counts
+        # It can take seconds, in which Python 3.11's cached_property would stop all other requests.
+        if "_counts" not in vars(self):
+            counts, counted = self._price.queries.copy(), [*self._price.count_new(self.inputs)]
+            counts[: len(counted)] = counted
+            vars(self)["_counts"] = counts
+        return vars(self)["_counts"]
 
     @property
     def _asked(self) -> dict[str, Any]:
