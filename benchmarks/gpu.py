@@ -1,115 +1,198 @@
-"""A device against the CPU: `python -m benchmarks.gpu [ENCODER_FILE ...] [--images FILE.npz]`.
+"""Every kind of job on a device's workers and on the CPU's: `python -m benchmarks.gpu [FILE ...]`.
 
-Checks that features, noisy draws, every method and the attack agree, and times them. A search is
-timed alone and in a batch, whose first images the CPU answers one by one. It needs only torch,
-numpy, scipy and safetensors (and onnx for an ONNX file), and exits with 1 if any part fails.
+One service is run by CPU workers, and then by workers on `--device`. It exits with 1 if a job fails
+or their answers differ by more than is allowed. Each FILE is one more image encoder to try, such as
+an ONNX network. The times include loading, so raise `--inputs` to see a device's pace.
 """
 
 import argparse
 import sys
+import tempfile
 import time
-import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from models import load_encoder
+from benchmarks.client_runs import print_row
+from benchmarks.support.servers import wait_until
+from benchmarks.support.stack import running_stack
+from benchmarks.support.tiny import random_images
+from benchmarks.views import VIEWS
 from models.bundled import bundled_encoders
-from models.image.draws import noisy_copies, rescaled
-from models.image.f2iperturb import Queries, attack_radii, f2iperturb
-from models.registration import prepare_encoder
+from models.ready import READY_MADE
+from reaas import Client
+from reaas.errors import ReaasError
+from service.registration import register
 
-# Inputs on the CPU, inputs on the device, and the relative difference allowed. A search may stop
-# anywhere within its tolerance, and the attack's steps are in float32.
-PARTS = {
-    "features": (1024, 16384, 2e-7),
-    "features of 96 x 64 grey": (256, 4096, 2e-7),
-    "lipschitz": (1024, 16384, 1e-9),
-    "draws": (4, 64, 2e-7),
-    "crown": (1, 1, 0.025),
-    "crown in a batch": (2, 32, 0.025),
-    "local": (1, 1, 0.03),
-    "local in a batch": (2, 32, 0.03),
-    "best in a batch": (2, 32, 0.03),
-    "crown on 96 x 64 grey": (1, 1, 0.025),
-    "attack": (8, 256, 0.03),
-}
-DRAWS, SIGMA = 100, 0.25
+WORKERS = ("quick", "search")
+BOUNDED, PHOTOS, SYNONYMS, TEXTS = "lipschitz-v1", "photo-layers", "sst2-pooled", "text-small"
+# Differences, as shares of an answer's length. A search may stop anywhere within its tolerance.
+FLOAT64, FLOAT32, BFLOAT16, SEARCH = 2e-7, 1e-5, 0.05, 0.03
+# Fresh noise, and votes that bfloat16 may turn, agree only roughly.
+VOTES = 0.25
+TRAINING_INPUTS = 40
+
+
+class Check(NamedTuple):
+    kind: str
+    name: str
+    ask: Callable[[Client], np.ndarray]
+    allowed: float
+
+
+def labelled_images(count, seed):
+    """Blocky noise that is tinted red or blue."""
+    blocks = random_images(count, seed, side=8) // 2
+    blocks[0::2, ..., 0] += 127
+    blocks[1::2, ..., 2] += 127
+    labels = [("red", "blue")[number % 2] for number in range(count)]
+    return blocks.repeat(4, axis=1).repeat(4, axis=2), labels
+
+
+def labelled_texts(count, seed):
+    words = {
+        "good": ["fine", "great", "lovely", "warm", "funny", "clever", "moving", "film"],
+        "bad": ["dull", "awful", "boring", "cold", "stupid", "slow", "empty", "film"],
+    }
+    random, labels = np.random.default_rng(seed), [[*words][number % 2] for number in range(count)]
+    return [" ".join(random.choice(words[label], 12)) for label in labels], labels
+
+
+def checks(count, others=()):
+    """Each gives an array with a row for each input, or one row in all."""
+    pixels, texts = labelled_images(count, 1)[0], labelled_texts(count, 1)[0]
+    grey = pixels[..., :1].repeat(3, axis=1).repeat(2, axis=2)
+
+    def features(client, inputs, encoder):
+        return client.features(inputs, encoder=encoder)
+
+    def views(client, encoder):
+        return np.concatenate(client.views(pixels, VIEWS[::5], encoder=encoder).views)
+
+    def mean_draws(client, encoder, draws):
+        return np.mean(client.samples(pixels, 0.25, draws, encoder=encoder).samples, axis=1)
+
+    def radii(client, inputs, encoder, method=None):
+        return client.f2iperturb(inputs, [0.2] * count, encoder=encoder, method=method)[None]
+
+    def attacked(client):
+        job = client.submit_f2iperturb(pixels, [0.2] * count, encoder=BOUNDED, attack=True)
+        return job.results().column("attack_radius")[None]
+
+    def verified(client, verifier):
+        found = client.verify(pixels, encoder=BOUNDED, negatives=1, verifier=verifier)
+        return found.column("radius")[None]
+
+    for encoder, inputs, allowed in [
+        (BOUNDED, pixels, FLOAT64),
+        (PHOTOS, grey, FLOAT32),
+        (SYNONYMS, texts, FLOAT64),
+        (TEXTS, texts, FLOAT32),
+        *((name, pixels, FLOAT32) for name in others),
+    ]:
+        yield Check("features", encoder, partial(features, inputs=inputs, encoder=encoder), allowed)
+    for encoder, allowed in [(BOUNDED, FLOAT64), *((name, BFLOAT16) for name in (PHOTOS, *others))]:
+        yield Check("views", encoder, partial(views, encoder=encoder), allowed)
+    for encoder, draws in (BOUNDED, 200), (PHOTOS, 16):
+        yield Check("samples", encoder, partial(mean_draws, encoder=encoder, draws=draws), VOTES)
+    for method in "lipschitz", "crown", "local":
+        ask = partial(radii, inputs=grey, encoder=BOUNDED, method=method)
+        yield Check("f2iperturb", method, ask, SEARCH)
+    yield Check("f2iperturb", "attack", attacked, SEARCH)
+    yield Check("f2iperturb", SYNONYMS, partial(radii, inputs=texts, encoder=SYNONYMS), FLOAT64)
+    for verifier in "lipschitz", "crown":
+        yield Check("verifications", verifier, partial(verified, verifier=verifier), SEARCH)
+    for certifier, labelled, fields, allowed in [
+        ("noise", labelled_images, {"encoder": BOUNDED, "radius": 0.25}, SEARCH),
+        ("masks", labelled_images, {"encoder": BOUNDED, "threat": "sticker"}, FLOAT64),
+        ("partitions", labelled_images, {"encoder": PHOTOS, "threat": "poison", "radius": 1}, 0),
+        ("word-votes", labelled_texts, {"encoder": TEXTS, "threat": "edits", "radius": 1}, 0),
+    ]:
+        data = labelled(TRAINING_INPUTS, 0), labelled(count, 1)
+        yield from hosted_checks(certifier, *data, fields, allowed)
+
+
+def hosted_checks(certifier, train, test, fields, allowed):
+    """Both sides predict with the CPU's head, and so with the same keyed noise."""
+    trainers = iter(("cpu", "device"))
+
+    def right_radii(results, answer):
+        is_right = np.equal([values[answer] for values in results.values], test[1])
+        return np.where(is_right, results.column("radius"), -1)[None]
+
+    def trained(client):
+        name = f"{certifier}-{next(trainers)}"
+        job = client.submit_train(name, train, test, certifier=certifier, seed=0, **fields)
+        return right_radii(job.finish("Training"), "prediction")
+
+    def predicted(client):
+        return right_radii(client.predict(f"{certifier}-cpu", test[0]), "label")
+
+    yield Check("trainings", certifier, trained, VOTES if certifier == "noise" else allowed)
+    yield Check("predictions", certifier, predicted, allowed)
+
+
+def difference(wanted, found):
+    """Of the row that differs most, as a share of its length. NaN unless both are whole."""
+    if wanted is None or found is None or wanted.shape != found.shape:
+        return np.nan
+    return np.max(np.linalg.norm(found - wanted, axis=1) / np.linalg.norm(wanted, axis=1))
+
+
+def answers_on(device, stack, all_checks):
+    """Each check's answer, or None, and its seconds."""
+    stack.environment["REAAS_DEVICE"] = device
+    stack.start(*WORKERS)
+
+    def have_started():
+        if any(stack.processes[name].poll() is not None for name in WORKERS):
+            sys.exit(f"A worker on {device} did not start:\n{stack.log.read_text()[-600:]}")
+        return stack.rows("SELECT device FROM workers") == [(device,)] * len(WORKERS)
+
+    wait_until(have_started, f"workers on {device}", 180)
+    client, answers = Client(stack.url, stack.key("alice")), []
+    for check in all_checks:
+        started, found = time.perf_counter(), None
+        try:
+            found = np.asarray(check.ask(client), np.float64)
+        except ReaasError as error:
+            print(f"{check.kind}, {check.name}, on {device}: {error}", file=sys.stderr)
+        answers.append((found, time.perf_counter() - started))
+    stack.stop(*WORKERS)
+    return answers
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, help="Besides the default encoder")
-    parser.add_argument("--images", type=Path, help="An .npz of NHWC `images`; else blocky noise")
+    parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--most", type=int, default=sys.maxsize, help="Inputs, for a quick check")
+    parser.add_argument("--inputs", type=int, default=4, help="In each job")
     arguments = parser.parse_args()
-    noise = np.random.default_rng(0).integers(256, size=(256, 8, 8, 3), dtype=np.uint8)
-    images = np.load(arguments.images)["images"] if arguments.images else enlarged(noise, 4, 4)
-    name = torch.cuda.get_device_name() if arguments.device == "cuda" else arguments.device
-    print(f"{name} against {torch.get_num_threads()} CPU threads, torch {torch.__version__}\n")
-    print("| Encoder | Part | CPU, an input | Device, an input | Speed-up | Difference | Agree |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | --- |")
+    others = {file.stem: file for file in arguments.files}
+    all_checks = list(checks(arguments.inputs, others))
+    files = {name: path for name, path in bundled_encoders() if name in (BOUNDED, SYNONYMS)}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_stack(Path(folder), encoders=files | others, parts=("api", "scheduler")) as stack,
+    ):
+        for name in PHOTOS, TEXTS:
+            register(stack.database, name, READY_MADE[name].prepare())
+        sides = [answers_on(device, stack, all_checks) for device in ("cpu", arguments.device)]
+        for line in stack.log.read_text().splitlines():
+            if '"level": "warning"' in line or '"level": "error"' in line:
+                print(line, file=sys.stderr)
+    print_row("Kind", "Of", "cpu", arguments.device, "Difference", "Allowed", "Agree")
+    print_row(*["---"] * 7)
     agreed = []
-    for path in [bundled_encoders()[0][1], *arguments.files]:
-        prepared = prepare_encoder(path)
-        encoders = [load_encoder(prepared.content, device) for device in ("cpu", arguments.device)]
-        for part in PARTS:
-            if part.split()[0] in ("features", "draws", "attack", *prepared.facts.methods):
-                try:
-                    agreed.append(compare(path.stem, part, encoders, images, arguments.most))
-                except Exception:
-                    traceback.print_exc(limit=-4)
-                    agreed.append(False)
-    if arguments.device == "cuda":
-        print(f"\nPeak device memory: {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB")
+    for check, *both in zip(all_checks, *sides, strict=True):
+        answers, seconds = zip(*both, strict=True)
+        agreed.append((found := difference(*answers)) <= check.allowed)
+        times = (f"{taken:.2f} s" for taken in seconds)
+        print_row(check.kind, check.name, *times, f"{found:.1e}", check.allowed, agreed[-1])
     sys.exit(not all(agreed))
-
-
-def compare(name, part, encoders, images, most):
-    *counts, allowed = PARTS[part]
-    counts = [min(count, most) for count in counts]
-    images = enlarged(images[:256, ..., :1], 3, 2) if "grey" in part else images
-    images = images[np.arange(max(counts)) % len(images)]
-    run(part, encoders[1], images[:1])  # loads the device's kernels
-    answers, seconds = [], []
-    for encoder, count in zip(encoders, counts, strict=True):
-        started = time.perf_counter()
-        size = 1 if "batch" in part and not answers else count
-        found = [run(part, encoder, images[i : i + size]) for i in range(0, count, size)]
-        answers.append(np.concatenate(found)[: counts[0]])
-        seconds.append((time.perf_counter() - started) / count)
-    difference = np.abs(answers[0] - answers[1]).max() / np.abs(answers[0]).max()
-    cells = [
-        name,
-        part,
-        *(f"{taken * 1e3:.4g} ms" for taken in seconds),
-        f"{seconds[0] / seconds[1]:.1f}",
-    ]
-    print(
-        "|", " | ".join([*cells, f"{difference:.1e}", str(difference <= allowed)]), "|", flush=True
-    )
-    return difference <= allowed
-
-
-def run(part, encoder, images):
-    """Every answer comes back as a NumPy array, so the device has finished."""
-    kind = part.split()[0]
-    if kind == "features":
-        return encoder.features(images)
-    if kind == "draws":
-        # One seed, so that both devices get the same noise.
-        copies = rescaled(encoder, images)[0].repeat_interleave(DRAWS, dim=0)
-        keys = [number.to_bytes(32) for number in range(len(copies))]
-        rows = encoder.noisy_features(noisy_copies(copies, keys, SIGMA), SIGMA).cpu().numpy()
-        return rows.reshape(len(images), DRAWS, -1)
-    queries = Queries(encoder, images, np.full(len(images), 0.2 * encoder.lipschitz_constant))
-    return attack_radii(queries) if kind == "attack" else f2iperturb(queries, kind).radii
-
-
-def enlarged(images, down, across):
-    return images.repeat(down, axis=1).repeat(across, axis=2)
 
 
 if __name__ == "__main__":

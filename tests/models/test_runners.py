@@ -137,7 +137,7 @@ def test_a_chunk_that_runs_out_of_memory_is_halved_until_it_fits(exhaust, room, 
     ("modules", "absent"),
     [
         ("models.runners, models.encoder", {"torch"}),
-        ("benchmarks.gpu, models.image.examination", {"PIL", "pydantic", "onnx", "auto_LiRPA"}),
+        ("models.image.examination", {"PIL", "pydantic", "onnx", "auto_LiRPA"}),
     ],
 )
 def test_modules_load_only_what_they_promise(modules, absent):
