@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {F.linear, F.conv2d, F.scaled_dot_product_attention, torch.matmul, Tensor.matmul}
 _PACKED_FOR_ROWS = 512  # fixed, so that a weight's layout does not follow from its first block
+_FEW_TOKENS = 6
 _MOST_SCORES = 2**19  # of one head. Beyond it, attention must not hold them all at once.
 
 
@@ -33,8 +34,10 @@ class Kernels(TorchFunctionMode):
     instructions, products are summed in float32 and rounded once, as the instructions would.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, for_words: bool = False) -> None:
+        """With `for_words`, a row's last bit may depend on its place in the block."""
         super().__init__()
+        self._for_words = for_words and device.type == "cpu"
         self._widens = not has_bfloat16(device)
         self._has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
         self._packed: dict[Tensor, Tensor] = {}
@@ -64,19 +67,19 @@ class Kernels(TorchFunctionMode):
     def _attention(
         self, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
     ) -> Tensor:
-        """Of inputs x heads x tokens x width. In bfloat16, two products beat the fused kernel."""
-        scale = named.pop("scale", None)
-        is_plain = not rest and not any(
-            isinstance(option, Tensor) or option for option in named.values()
-        )
-        if not (is_plain and _is_narrow(query) and query.shape[-2] * key.shape[-2] <= _MOST_SCORES):
-            fused = F.scaled_dot_product_attention
-            return self._product(fused, query, key, value, *rest, scale=scale, **named)
-        # A shift of all keys changes no softmax, and smaller scores lose less to rounding.
-        centred = key - key.mean(dim=-2, keepdim=True)
-        centred *= key.shape[-1] ** -0.5 if scale is None else scale
-        weights = self._product(torch.matmul, query, centred.mT).softmax(dim=-1)
-        return self._product(torch.matmul, weights, value)
+        """Of inputs x heads x tokens x width. In two cases, plain steps beat the fused kernel."""
+        scale = named.pop("scale", None) or key.shape[-1] ** -0.5
+        has_options = any(isinstance(each, Tensor) or each for each in (*rest, *named.values()))
+        if not has_options and query.ndim == 4:
+            if _is_narrow(query) and query.shape[2] * key.shape[2] <= _MOST_SCORES:
+                # A shift of all keys changes no softmax, and smaller scores lose less to rounding.
+                centred = (key - key.mean(dim=2, keepdim=True)).mul_(scale)
+                weights = self._product(torch.matmul, query, centred.mT).softmax(dim=-1)
+                return self._product(torch.matmul, weights, value)
+            if self._for_words and key.shape[2] <= _FEW_TOKENS < len(key):
+                return _attention_by_token(query, key, value, scale)
+        fused = F.scaled_dot_product_attention
+        return self._product(fused, query, key, value, *rest, scale=scale, **named)
 
     def _product(self, func: Callable, *args: Any, **kwargs: Any) -> Tensor:
         if not (self._widens and any(map(_is_narrow, (*args, *kwargs.values())))):
@@ -87,6 +90,18 @@ class Kernels(TorchFunctionMode):
     def _factor(self, value: Any) -> Any:
         """torch's stand-in for bfloat16 instructions is many times slower than float32."""
         return value.float() if self._widens and _is_narrow(value) else value
+
+
+def _attention_by_token(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """For many single words, where the fused kernel calls a tiny product for each head of each."""
+    query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
+    scaled_sum = query.new_full(query.shape[-1:], scale)
+    scores = torch.stack([(query * token) @ scaled_sum for token in key.split(1, dim=1)])
+    weights, values = scores.softmax(dim=0)[..., None], value.split(1, dim=1)
+    total = weights[0] * values[0]
+    for weight, token in zip(weights[1:], values[1:], strict=True):
+        total.addcmul_(weight, token)
+    return total.transpose(1, 2)
 
 
 def _is_narrow(value: Any) -> bool:

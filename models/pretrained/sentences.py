@@ -116,7 +116,7 @@ class SentenceEncoder:
         while start < len(order):
             longest = len(texts[order[start]])
             block = order[start : start + max(1, budget // longest)]
-            block = [i for i in block if len(texts[i]) >= 0.8 * longest]
+            block = [i for i in block if len(texts[i]) > 0.85 * longest]
             yield block
             start += len(block)
 
@@ -136,7 +136,7 @@ class SentenceEncoder:
 
     @cached_property
     def _kernels(self) -> Kernels:
-        return Kernels(self.device)
+        return Kernels(self.device, for_words=True)
 
     @cached_property
     def _tokeniser(self) -> Tokenizer:

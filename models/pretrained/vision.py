@@ -14,10 +14,10 @@ from kinds.facts import Precision
 from models.encoder import EncoderError, prefixed, tensors_under
 from models.image.front import resize_matrix, sharp_resize_matrix
 from models.image.pixels import PixelEncoder
-from models.precision import Kernels
 from models.pretrained.adapter import Adapter
 from models.pretrained.pooling import as_tokens, check_pooling, image_output, own_features, pool
 from models.pretrained.published import Published
+from models.pretrained.replay import Replayed
 
 MAX_SIZE = 1024
 OWN = "own"  # in place of a pooling: the model's published embedding
@@ -87,9 +87,9 @@ class VisionEncoder(PixelEncoder):
         return self.published.network(self.device)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        network = self.network
-        with self._kernels:
-            return self.read(network, inputs.float())[0]
+        # Each shape's recording takes memory, so only the two usual ones get one.
+        is_usual = len(inputs) in (1, self.block_size)
+        return (self._for_features if is_usual else self._for_features.directly)(inputs.float())
 
     def read(self, network: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The float32 features of normalised inputs, and the last block's tokens."""
@@ -118,35 +118,37 @@ class VisionEncoder(PixelEncoder):
     def _noisy_block(self, images: Tensor, sigma: float) -> Tensor:
         if self.adapter is None:
             return self._view_block(images)
-        denoiser, network = self._adapted_networks
         images = images.to(self._dtype)
-        with self._kernels:
-            denoised = denoiser(images, images.new_full((1, 1, 1, 1), sigma))
-            return self.read(network, self.normalised(denoised))[0]
+        return self._for_draws(images, images.new_full((1, 1, 1, 1), sigma))
 
     def _view_block(self, images: Tensor) -> Tensor:
-        network, images = self._viewing_network, images.to(self._dtype)
-        with self._kernels:
-            return self.read(network, self.normalised(images))[0]
+        return self._for_views(images.to(self._dtype))
 
     @property
     def _dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
     @cached_property
-    def _kernels(self) -> Kernels:
-        return Kernels(self.device)
+    def _for_features(self) -> Replayed:
+        network = self.network
+        return Replayed(lambda inputs: self.read(network, inputs)[0], self.device)
 
     @cached_property
-    def _viewing_network(self) -> nn.Module:
-        return self._in_precision(self.published.network(self.device))
+    def _for_views(self) -> Replayed:
+        network = self._in_precision(self.published.network(self.device))
+        return Replayed(lambda images: self.read(network, self.normalised(images))[0], self.device)
 
     @cached_property
-    def _adapted_networks(self) -> tuple[nn.Module, nn.Module]:
+    def _for_draws(self) -> Replayed:
         assert self.adapter
         self.adapter.merge_into(network := self.published.network(self.device))
-        denoiser = self.adapter.denoiser(self.input_shape[0]).to(self.device)
-        return self._in_precision(denoiser), self._in_precision(network)
+        network = self._in_precision(network)
+        denoiser = self._in_precision(self.adapter.denoiser(self.input_shape[0]).to(self.device))
+
+        def features(noisy: Tensor, sigma: Tensor) -> Tensor:
+            return self.read(network, self.normalised(denoiser(noisy, sigma)))[0]
+
+        return Replayed(features, self.device)
 
     def _in_precision(self, network: nn.Module) -> nn.Module:
         """With copies of the weights: how a file's bytes lie in memory would move the last bit."""

@@ -74,6 +74,8 @@ def test_a_merged_adapter_computes_what_was_trained_draw_by_draw(kind, bfloat16,
     assert (drawn - trained).norm() < room < (encoder.forward(denoised) - trained).norm()
     beside_others = adapted.noisy_features(torch.cat([noisy[:1], 100 * noisy[1:]]), 0.3)
     assert torch.equal(beside_others[0], drawn[0])
+    at_another_sigma = adapted.noisy_features(noisy, 0.7)
+    assert torch.equal(at_another_sigma, replace(adapted).noisy_features(noisy, 0.7))
 
 
 def test_an_interrupted_run_ends_where_an_unbroken_one_does(tmp_path, a_second_a_step):

@@ -103,7 +103,7 @@ def saved(name, folder):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_gives_its_library_s_features(name, tmp_path):
+def test_a_model_gives_its_library_s_features(name, tmp_path, monkeypatch):
     network, prepared = saved(name, tmp_path), prepare_encoder(tmp_path)
     pixels = smooth_images(3, 32)[:, :, : 8 if name == "oblong" else 32]
     processor = library.AutoImageProcessor.from_pretrained(tmp_path)
@@ -114,8 +114,10 @@ def test_a_model_gives_its_library_s_features(name, tmp_path):
     assert encoder.input_shape == (3, *pixels.shape[1:3]) and prepared.facts.warnings == []
     np.testing.assert_allclose(encoder.features(pixels), wanted, atol=1e-4 * scale)
     images = torch.from_numpy(pixels / 255).permute(0, 3, 1, 2)
-    drawn = replace(encoder, precision="float32").noisy_features(images, 0.1)
-    np.testing.assert_allclose(drawn, wanted, atol=1e-4 * scale)
+    drawing = replace(encoder, precision="float32")
+    drawing.noisy_features(1 - images, 0.1)  # what is recorded now must do for other images
+    monkeypatch.delattr(VisionEncoder, "read")
+    np.testing.assert_allclose(drawing.noisy_features(images, 0.1), wanted, atol=1e-4 * scale)
 
 
 @pytest.mark.parametrize("name", ["beit", "mae"])

@@ -140,7 +140,9 @@ def test_quick_kernels_give_the_plain_network_s_features_and_gradients(tmp_path)
     assert (exact - plain).norm() < 2e-6 * plain.norm()
     assert (encoder.view_features(images.detach()) - plain).norm() < 0.01 * plain.norm()
     [wanted] = torch.autograd.grad(plain[0, 0], images)
-    [found] = torch.autograd.grad(encoder.forward(encoder.normalised(images))[0, 0], images)
+    with precision.Kernels(encoder.device):
+        again, _ = encoder.read(encoder.network, encoder.normalised(images))
+    [found] = torch.autograd.grad(again[0, 0], images)
     torch.testing.assert_close(found, wanted)
 
 
@@ -155,3 +157,11 @@ def test_attention_in_bfloat16_keeps_its_options_and_bears_a_large_common_key(op
     with precision.Kernels(torch.device("cpu")):
         found = F.scaled_dot_product_attention(*narrow, **options)
     assert found.dtype == torch.bfloat16 and (found - wanted).norm() < 0.015 * wanted.norm()
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 6])
+def test_attention_among_the_tokens_of_many_words_is_the_usual_one(tokens):
+    parts = torch.randn(3, 20, 2, tokens, 8, generator=torch.Generator().manual_seed(0))
+    with precision.Kernels(torch.device("cpu"), for_words=True):
+        found = F.scaled_dot_product_attention(*parts)
+    torch.testing.assert_close(found, F.scaled_dot_product_attention(*parts))

@@ -1,0 +1,129 @@
+"""A network's calls to torch, recorded once for each shape of its inputs and then only repeated.
+
+That spares the library's Python, and all that does not depend on the inputs, such as resizing the
+position embeddings. The arithmetic is the same, and so are the bits.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from models.precision import Kernels
+
+# These tell nothing of a tensor's values. `__get__` is any property, such as `shape`.
+_QUESTIONS = {"__get__", "__len__", "dim", "is_contiguous", "is_floating_point", "numel", "size"}
+
+
+class Replayed:
+    """A function from float tensors to one. If their values steer it, it runs as it is."""
+
+    def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
+        self._function, self._kernels = function, Kernels(device)
+        self._runs: dict[tuple, Callable[..., Tensor]] = {}
+
+    @torch.inference_mode()
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        layout = tuple((tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs)
+        if layout in self._runs:
+            return self._runs[layout](*inputs)
+        with _Recording(inputs) as recording:
+            output = self.directly(*inputs)
+        # A repeat differs if the function changed one of its constants after using it.
+        is_faithful = recording.end_at(output) and torch.allclose(
+            recording.repeat(*inputs), output, rtol=0, atol=0, equal_nan=True
+        )
+        self._runs[layout] = recording.repeat if is_faithful else self.directly
+        return output
+
+    @torch.inference_mode()
+    def directly(self, *inputs: Tensor) -> Tensor:
+        with self._kernels:
+            return self._function(*inputs)
+
+
+class _Slot:
+    """Stands for a tensor that depends on the inputs."""
+
+
+@dataclass
+class _Step:
+    func: Callable
+    args: Sequence
+    kwargs: dict[str, Any]
+    outputs: list[_Slot]
+    spent: list[_Slot] = field(default_factory=list)  # no later step needs these
+
+
+class _Recording(TorchFunctionMode):
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._slots = WeakTensorKeyDictionary()
+        self._inputs = self._new_slots(inputs)
+        self._steps: list[_Step] = []
+        self._last_uses: dict[_Slot, _Step] = {}
+        self._can_repeat = True
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        given, made = _tensors([args, [*kwargs.values()]]), _tensors(result)
+        used = [self._slots[tensor] for tensor in given if tensor in self._slots]
+        if not used or (not made and func.__name__ in _QUESTIONS):
+            return result
+        constants = {_memory(tensor) for tensor in given if tensor not in self._slots}
+        # Numbers, masks and indices could steer Python or a shape, and no constant may be written.
+        self._can_repeat &= bool(made) and all(
+            tensor.is_floating_point() and _memory(tensor) not in constants for tensor in made
+        )
+        named = {name: _swapped(value, self._slots, Tensor) for name, value in kwargs.items()}
+        step = _Step(func, _swapped(args, self._slots, Tensor), named, self._new_slots(made))
+        self._steps.append(step)
+        self._last_uses |= dict.fromkeys(used + step.outputs, step)
+        return result
+
+    def end_at(self, output: Tensor) -> bool:
+        """Says whether the steps can be repeated on other inputs."""
+        self._output = self._slots.get(output)
+        for slot, step in self._last_uses.items():
+            if slot is not self._output:
+                step.spent.append(slot)
+        return self._can_repeat and self._output is not None
+
+    def repeat(self, *inputs: Tensor) -> Tensor:
+        values = dict(zip(self._inputs, inputs, strict=True))
+        for step in self._steps:
+            named = {name: _swapped(value, values, _Slot) for name, value in step.kwargs.items()}
+            result = step.func(*_swapped(step.args, values, _Slot), **named)
+            values.update(zip(step.outputs, _tensors(result), strict=True))
+            for slot in step.spent:
+                del values[slot]
+        return values[self._output]
+
+    def _new_slots(self, tensors: Sequence[Tensor]) -> list[_Slot]:
+        slots = [_Slot() for _ in tensors]
+        self._slots.update(zip(tensors, slots, strict=True))
+        return slots
+
+
+def _swapped(value: Any, table: Any, kind: type) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([_swapped(part, table, kind) for part in value])
+    return table.get(value, value) if isinstance(value, kind) else value
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in _tensors(part)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _memory(tensor: Tensor) -> object:
+    """The same for all views of one tensor. Packed weights show none."""
+    return None if tensor.is_mkldnn else tensor.untyped_storage()

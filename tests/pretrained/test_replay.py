@@ -1,0 +1,56 @@
+"""A recording is repeated only where that gives what the function would."""
+
+import pytest
+import torch
+
+from models.pretrained.replay import Replayed
+
+
+def plain(x):
+    first, second = (x * torch.arange(4)).view(len(x), 2, 2).mT.unbind(1)
+    return torch.cat(tensors=[first.relu_(), second + x[:, :2]], dim=1)
+
+
+def branching(x):
+    return x + 1 if x.sum() > 0 else x - 1
+
+
+def reading_a_number(x):
+    return x * x[0, 0].item()
+
+
+def counting(x):
+    return x * len(x[x > 0])
+
+
+def through_numpy(x):
+    return x + torch.from_numpy(x.numpy().copy())
+
+
+def filling_a_constant(x):
+    total = torch.zeros(2, *x.shape)
+    total[0].copy_(x)
+    return total.sum(dim=0) + x
+
+
+def changing_a_constant(x):
+    step = torch.ones(4)
+    moved = x + step
+    return moved + step.add_(1)
+
+
+def ignoring_its_input(x):
+    return torch.ones(4)
+
+
+STEERED = [branching, reading_a_number, counting, through_numpy, filling_a_constant]
+
+
+@pytest.mark.parametrize("function", [plain, *STEERED, changing_a_constant, ignoring_its_input])
+def test_any_later_input_gets_the_function_s_own_answer(function):
+    calls = []
+    replayed = Replayed(lambda x: calls.append(len(x)) or function(x), torch.device("cpu"))
+    for rows, sign in (3, 1), (3, -1), (2, 1), (3, 1), (2, -1):
+        x = sign * torch.rand(rows, 4, generator=torch.Generator().manual_seed(len(calls)))
+        assert torch.equal(replayed(x), function(x))
+    assert calls == ([3, 2] if function is plain else [3, 3, 2, 3, 2])
