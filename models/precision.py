@@ -49,6 +49,8 @@ class Kernels(TorchFunctionMode):
             return func(*args, **kwargs or {})
         if func is F.linear and self._has_onednn:
             return self._linear(*args, **kwargs or {})
+        if func is F.conv2d and self._has_onednn and not kwargs and _cuts_patches(*args):
+            return self._patches(*args[:3])
         if func is F.scaled_dot_product_attention:
             return self._attention(*args, **kwargs or {})
         return self._product(func, *args, **kwargs or {})
@@ -59,10 +61,17 @@ class Kernels(TorchFunctionMode):
             return self._product(F.linear, input, weight, bias)
         onednn = torch.ops.mkldnn
         if weight not in self._packed:
-            rows = self._factor(weight).contiguous()
+            rows = self._factor(weight).flatten(1).contiguous()
             self._packed[weight] = onednn._reorder_linear_weight(rows, _PACKED_FOR_ROWS)
         factors = self._factor(input), self._packed[weight], self._factor(bias)
-        return onednn._linear_pointwise(*factors, "none", [], "").to(input.dtype)
+        output = onednn._linear_pointwise(*factors, "none", [], "")
+        return output.to(input.dtype) if self._widens else output
+
+    def _patches(self, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """A transformer's first convolution is a linear layer, and thrice as quick as one."""
+        height, width = weight.shape[2:]
+        patches = images.unfold(2, height, height).unfold(3, width, width)
+        return self._linear(patches.movedim(1, 3).flatten(3), weight, bias).movedim(3, 1)
 
     def _attention(
         self, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
@@ -73,7 +82,7 @@ class Kernels(TorchFunctionMode):
         if not has_options and query.ndim == 4:
             if _is_narrow(query) and query.shape[2] * key.shape[2] <= _MOST_SCORES:
                 # A shift of all keys changes no softmax, and smaller scores lose less to rounding.
-                centred = (key - key.mean(dim=2, keepdim=True)).mul_(scale)
+                centred = (key.contiguous() - key[:, :, ::8].mean(dim=2, keepdim=True)).mul_(scale)
                 weights = self._product(torch.matmul, query, centred.mT).softmax(dim=-1)
                 return self._product(torch.matmul, weights, value)
             if self._for_words and key.shape[2] <= _FEW_TOKENS < len(key):
@@ -102,6 +111,15 @@ def _attention_by_token(query: Tensor, key: Tensor, value: Tensor, scale: float)
     for weight, token in zip(weights[1:], values[1:], strict=True):
         total.addcmul_(weight, token)
     return total.transpose(1, 2)
+
+
+def _cuts_patches(images: Tensor, weight: Tensor, *others: Any) -> bool:
+    """By the arguments that `nn.Conv2d` gives: bias, stride, padding, dilation and groups."""
+    is_frozen = isinstance(weight, nn.Parameter) and not images.requires_grad
+    is_tiled = others[1:] in [
+        (weight.shape[2:], padding, (1, 1), 1) for padding in ((0, 0), "valid")
+    ]
+    return is_frozen and is_tiled and images.ndim == 4 and weight.shape[1] <= 3
 
 
 def _is_narrow(value: Any) -> bool:

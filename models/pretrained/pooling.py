@@ -31,7 +31,7 @@ def check_pooling(pooling: str) -> None:
 
 
 def pool(pooling: str, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
-    mask = tokens.new_ones(tokens.shape[:2]) if mask is None else mask
+    mask = torch.ones(tokens.shape[:2], device=tokens.device) if mask is None else mask
     return torch.cat([POOLINGS[name](tokens, mask) for name in pooling.split("+")], dim=1)
 
 

@@ -146,7 +146,8 @@ class VisionEncoder(PixelEncoder):
         denoiser = self._in_precision(self.adapter.denoiser(self.input_shape[0]).to(self.device))
 
         def features(noisy: Tensor, sigma: Tensor) -> Tensor:
-            return self.read(network, self.normalised(denoiser(noisy, sigma)))[0]
+            denoised = denoiser(noisy, sigma).contiguous()  # else normalising it is slow
+            return self.read(network, self.normalised(denoised))[0]
 
         return Replayed(features, self.device)
 

@@ -188,7 +188,7 @@ def test_a_model_that_was_served_rightly_keeps_the_header_that_its_digest_covers
     assert header == {"backend": "vision", "adapter": None, **settings}
 
 
-def test_layers_put_the_pooled_tokens_of_several_blocks_side_by_side(tmp_path):
+def test_layers_put_the_pooled_tokens_of_several_blocks_side_by_side(tmp_path, monkeypatch):
     pixels, folder = smooth_images(2), image_folder(tmp_path)
     _, first, second = library_output(folder, pixels, output_hidden_states=True).hidden_states
     parts = [first[:, 0], first.amax(dim=1), second[:, 0], second.amax(dim=1)]
@@ -196,6 +196,11 @@ def test_layers_put_the_pooled_tokens_of_several_blocks_side_by_side(tmp_path):
     prepared = prepare_encoder(folder, pooling="cls+max", layers=[1, 2])
     np.testing.assert_allclose(load_encoder(prepared.content).features(pixels), wanted, atol=1e-5)
     assert prepared.digest != prepare_encoder(folder, pooling="cls+max", layers=[2, 1]).digest
+    encoder, images = load_encoder(prepared.content), torch.rand(1, 3, SIZE, SIZE)
+    recorded = encoder.view_features(images)
+    with monkeypatch.context() as without_the_library:
+        without_the_library.delattr(VisionEncoder, "read")
+        assert torch.equal(encoder.view_features(images), recorded)
     for layers in [0], [3], [1, 1]:
         with pytest.raises(EncoderError, match="--layers takes different numbers from 1 to 2"):
             prepare_encoder(folder, layers=layers)
