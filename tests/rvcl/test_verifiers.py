@@ -20,7 +20,7 @@ from models.image.rvcl.claims import Claims
 from models.image.rvcl.planes import Planes
 from models.image.rvcl.reduced import Reduction
 from models.image.rvcl.search import Budget, proofs
-from models.image.rvcl.slopes import Tiles, first_slopes, narrowed
+from models.image.rvcl.tiles import Tiles, narrowed
 from models.image.rvcl.verifiers import VERIFIERS, Trial, verdicts
 from reaas.bounds import Flatten, Graph, Linear, ReLU
 
@@ -95,7 +95,7 @@ def test_the_reduced_network_is_exact_and_its_tuned_planes_lie_above_every_relu(
     pair = random_pairs(tiny_encoder("mixed"), 0, shape)
     crown, goal = reduction_of(pair, 0.03)
     goals = [replace(goal, constant=100), replace(goal, form=goal.form.flip(0), constant=100)]
-    planes = Planes(goals, first_slopes(goals), UNLIMITED)
+    planes = Planes(goals, branching.first_slopes(goals), UNLIMITED)
     before = planes.bound(torch.float64).value
     assert not planes.prove(10, UNLIMITED)
     after = planes.bound(torch.float64)
@@ -116,14 +116,14 @@ def test_the_reduced_network_is_exact_and_its_tuned_planes_lie_above_every_relu(
 
 def test_the_way_that_neurons_are_grouped_changes_no_bound(monkeypatch):
     _, goal = reduction_of(random_pairs(tiny_encoder("mixed")), 0.03)
-    monkeypatch.setattr("models.image.rvcl.slopes._EXACT_WEIGHTS", 2**12)
+    monkeypatch.setattr("models.image.rvcl.tiles._EXACT_WEIGHTS", 2**12)
     stages, places = goal.stages[:3], goal.places[2]
     *earlier, last = stages
     expected = reduced.highest(last.weights, earlier, [it.line.slope for it in earlier]).value
     shapes = set()
     for passes, limit in ((10**6, 2**25), (100, 2**17), (100, 1)):
-        monkeypatch.setattr("models.image.rvcl.slopes._PASSES", passes)
-        monkeypatch.setattr("models.image.rvcl.slopes._MAX_WEIGHTS", limit)
+        monkeypatch.setattr("models.image.rvcl.tiles._PASSES", passes)
+        monkeypatch.setattr("models.image.rvcl.tiles._MAX_WEIGHTS", limit)
         grouped = Tiles(stages, places, torch.arange(len(last)))
         found = grouped.collect(grouped.highest(grouped.weights, -grouped.weights)[0])
         assert torch.allclose(found, expected, atol=1e-12, rtol=0)

@@ -3,6 +3,7 @@
 They are kept over their receptive fields where that is smaller.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -238,9 +239,28 @@ class RowCost:
 _row_costs: WeakKeyDictionary[Graph, dict[int, RowCost]] = WeakKeyDictionary()
 
 
-def backward(graph: Graph, value: int, rows: Rows, at_relu: Callable[[int, Rows], Rows]) -> Rows:
+def backward(
+    graph: Graph,
+    start: int,
+    rows: Rows,
+    at_relu: Callable[[int, Rows], Rows],
+    visit: Callable[[int, Rows], None] = lambda value, rows: None,
+) -> Rows:
     """Give the rows at the input. `at_relu(value, rows)` takes them across each ReLU."""
-    return _walk(graph, value, rows, at_relu, lambda value, rows: None)
+    pending = {start: rows}
+    for value in range(start, 0, -1):
+        if value not in pending:
+            continue
+        rows = pending.pop(value)
+        visit(value, rows)
+        layer, inputs = graph.nodes[value - 1]
+        if isinstance(layer, AffineLayer):
+            rows = rows.through(layer, graph.shapes[inputs[0]])
+        elif not isinstance(layer, Add):
+            rows = at_relu(value, rows)
+        for source in inputs:
+            pending[source] = pending[source] + rows if source in pending else rows
+    return pending[0]
 
 
 def measure_neurons(
@@ -285,11 +305,9 @@ def row_cost(graph: Graph, value: int, like: Tensor) -> RowCost:
     costs = _row_costs.setdefault(graph, {})
     if value not in costs:
         shape = graph.shapes[value]
-        if len(shape) == 3:
-            top, left = (like.new_full((1,), size // 2, dtype=torch.long) for size in shape[1:])
-            rows = Rows(like.new_empty(0, 1, 1, 1, 1, shape[0]), shape, (top, left))
-        else:
-            rows = Rows.whole(like.new_empty(0, 1, *shape))
+        centre = shape[1] // 2 * shape[2] + shape[2] // 2 if len(shape) == 3 else 0
+        rows = neuron_rows(shape, torch.tensor([centre], device=like.device))
+        rows = replace(rows, values=rows.values[:0].to(like))
         sizes, operations = [], []
 
         def visit(value: int, rows: Rows) -> None:
@@ -298,35 +316,19 @@ def row_cost(graph: Graph, value: int, like: Tensor) -> RowCost:
             layer_cost = graph.nodes[value - 1].layer.multiply_adds(sizes[-1]) if value else 0
             operations.append(layer_cost + 30 * sizes[-1])
 
-        visit(0, _walk(graph, value, rows, lambda value, rows: rows, visit))
+        visit(0, backward(graph, value, rows, lambda value, rows: rows, visit))
         costs[value] = RowCost(max(sizes), sum(operations))
     return costs[value]
 
 
-def _unit_rows(shape: tuple[int, ...], units: Tensor, places: Tensor) -> Rows:
+def neuron_rows(shape: Shape, neurons: Tensor) -> Rows:
+    """A float64 row for each of these neurons, by their flat numbers."""
+    places = shape[1] * shape[2] if len(shape) == 3 else 1
+    units = F.one_hot(neurons // places, math.prod(shape) // places).double()
+    return _unit_rows(shape, units[None, :, None], neurons % places)
+
+
+def _unit_rows(shape: Shape, units: Tensor, places: Tensor) -> Rows:
     if len(shape) != 3:
-        return _UnitRows.whole(units.view(len(units), -1, *shape))
+        return _UnitRows.whole(units.flatten(1, 2).unflatten(2, shape))
     return Rows(units[:, :, :, None, None], shape, (places // shape[2], places % shape[2]))
-
-
-def _walk(
-    graph: Graph,
-    start: int,
-    rows: Rows,
-    at_relu: Callable[[int, Rows], Rows],
-    visit: Callable[[int, Rows], None],
-) -> Rows:
-    pending = {start: rows}
-    for value in range(start, 0, -1):
-        if value not in pending:
-            continue
-        rows = pending.pop(value)
-        visit(value, rows)
-        layer, inputs = graph.nodes[value - 1]
-        if isinstance(layer, AffineLayer):
-            rows = rows.through(layer, graph.shapes[inputs[0]])
-        elif not isinstance(layer, Add):
-            rows = at_relu(value, rows)
-        for source in inputs:
-            pending[source] = pending[source] + rows if source in pending else rows
-    return pending[0]

@@ -1,4 +1,4 @@
-"""`beta-crown` (Wang et al., 2021): batched branch and bound over ReLU splits."""
+"""Goals by tuned slopes, and by branch and bound over ReLU splits (Wang et al., 2021)."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,14 +10,13 @@ from scipy.optimize import linprog
 from torch import Tensor
 
 from models.image.rvcl.planes import Plane, Planes
-from models.image.rvcl.reduced import Bound, Goal, Goals, highest
-from models.image.rvcl.search import Budget, Exhausted, descend
-from models.image.rvcl.slopes import first_slopes, proven_by_slopes
+from models.image.rvcl.reduced import Bound, Goal, Goals, excesses, highest
+from models.image.rvcl.search import Budget, Exhausted, descend, proofs
 
 # Most goals fall to a short round that they share. With few neurons, the tree is quicker than
 # a long round for each.
 _SHARED_STEPS, _OWN_STEPS, _FEW_NEURONS = 30, 300, 64
-_DOMAIN_STEPS = 12
+_SLOPE_STEPS, _DOMAIN_STEPS = 20, 12
 _BATCH_WEIGHTS = 2**27
 
 _ROUNDING = 1e-12
@@ -34,17 +33,24 @@ class Finding:
         return self.proven or self.point is not None
 
 
-def tune_slopes(goals: Goals, budget: Budget) -> list[Finding]:
-    proven = proven_by_slopes(goals, first_slopes(goals), budget)
+def first_slopes(goals: Goals) -> list[Tensor]:
+    """For each stage, goals x neurons."""
+    return [stage.rough.line.slope.repeat(len(goals), 1) for stage in goals[0].stages]
+
+
+def tune_slopes(goals: Goals, budget: Budget, slopes: list[Tensor] | None = None) -> list[Finding]:
+    tuned = slopes or first_slopes(goals)
+    proven = proofs(
+        lambda dtype: excesses(goals, tuned, dtype).value, tuned, _SLOPE_STEPS, budget, rate=0.5
+    )
     return [Finding(goal in proven) for goal in range(len(goals))]
 
 
 def branch_and_bound(goals: Goals, budget: Budget) -> list[Finding]:
     """Ends with a proof or a counterexample, given time, unless the least margin is about 0."""
     slopes = first_slopes(goals)
-    proven = proven_by_slopes(goals, slopes, budget)
-    found = [Finding(goal in proven) for goal in range(len(goals))]
-    if not (left := [goal for goal in range(len(goals)) if goal not in proven]):
+    found = tune_slopes(goals, budget, slopes)
+    if not (left := [goal for goal, finding in enumerate(found) if not finding.proven]):
         return found
     with suppress(Exhausted):
         own_slopes = [slope.detach()[left] for slope in slopes]

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from models.image.rvcl.reduced import Bound, Goals, excesses
 from models.image.rvcl.search import Budget, proofs
-from models.image.rvcl.slopes import Tiles
+from models.image.rvcl.tiles import Tiles
 
 # Sides within this share of a neuron's range both steer its plane. It shrinks as the steps do.
 _SOFTNESS, _LAST_SOFTNESS = 0.03, 0.05

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from models.image.rvcl.claims import BoxCrown
 from models.image.rvcl.search import Budget, Exhausted
-from reaas.bounds import Shape
-from reaas.bounds.backward import Rows, backward, block_rows
+from reaas.bounds.backward import Rows, backward, block_rows, neuron_rows
 from reaas.bounds.crown import Relaxation
 
 MAX_WEIGHTS = 2**26
@@ -166,11 +165,12 @@ class Reduction:
             return
         shape = self.crown.graph.shapes[source]
         blocks = neurons.split(block_rows(self.crown.graph, source, lower))
-        weights = torch.cat([self._forms(source, _rows_of(block, shape)) for block in blocks])
+        weights = torch.cat([self._forms(source, neuron_rows(shape, block)) for block in blocks])
         centre = self.crown.values[source][unstable]
         biases = centre - weights @ self._at_centre
         self.stages.append(Stage(weights, biases, lower[unstable], upper[unstable]))
-        self.places.append(torch.stack(_places_of(neurons, shape), dim=1))
+        height, width = shape[1:] if len(shape) == 3 else (1, 1)
+        self.places.append(torch.stack([neurons // width % height, neurons % width], dim=1))
         self._at_centre = torch.cat([self._at_centre, centre.relu()])
 
     def _forms(self, value: int, rows: Rows) -> Tensor:
@@ -190,17 +190,3 @@ class Reduction:
         box = self.crown.box
         collect(0, box.carried(backward(self.crown.graph, value, rows, at_relu)).scaled(box.halves))
         return forms[:, 1:]
-
-
-def _places_of(neurons: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
-    height, width = shape[1:] if len(shape) == 3 else (1, 1)
-    return neurons // width % height, neurons % width
-
-
-def _rows_of(neurons: Tensor, shape: Shape) -> Rows:
-    if len(shape) != 3:
-        return Rows.whole(
-            F.one_hot(neurons, torch.Size(shape).numel()).double().view(1, -1, *shape)
-        )
-    channels = F.one_hot(neurons // (shape[1] * shape[2]), shape[0]).double()
-    return Rows(channels.view(1, -1, 1, 1, 1, shape[0]), shape, _places_of(neurons, shape))

@@ -16,7 +16,7 @@ from models.image.rvcl.branching import Finding, branch_and_bound, tune_slopes
 from models.image.rvcl.claims import BoxCrown, Claims
 from models.image.rvcl.reduced import Goal, Goals, Reduction
 from models.image.rvcl.search import Budget, Exhausted
-from models.image.rvcl.slopes import narrowed
+from models.image.rvcl.tiles import narrowed
 from reaas.bounds.backward import block_values
 from reaas.bounds.norms import lengths
 from reaas.bounds.rounding import agree
@@ -115,12 +115,12 @@ def together(trials: Iterable[Trial], verifier: Verifier) -> Iterator[Trial]:
     """The same trials, of images of one shape, with as many bounded at once as suit the device."""
     waiting = iter(trials)
     for first in waiting:
-        size = first.claims.encoder.search_block_size if verifier.uses_crown else 1
-        block = [first, *islice(waiting, size - 1)]
-        if len(block) > 1:
-            crown = _bounded(block)
-            block = [replace(trial, bounded=crown.only(image)) for image, trial in enumerate(block)]
-        yield from block
+        if not verifier.uses_crown:
+            yield first
+            continue
+        block = [first, *islice(waiting, first.claims.encoder.search_block_size - 1)]
+        crown = _bounded(block)
+        yield from (replace(trial, bounded=crown.only(image)) for image, trial in enumerate(block))
 
 
 def verdicts(trial: Trial, verifier: Verifier, seed: int | None = 0) -> list[Verdict]:

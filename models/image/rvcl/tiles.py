@@ -1,6 +1,6 @@
-"""`alpha-crown` (Xu et al., 2021): the lower slopes are tuned, for hidden neurons too.
+"""Tuned lower slopes for hidden neurons, as in `alpha-crown` (Xu et al., 2021).
 
-Those go in tiles, so that each has a bound of its own over only the variables that reach it.
+The neurons go in tiles, so that each has a bound of its own over only the variables that reach it.
 """
 
 import math
@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from models.image.rvcl.reduced import Goals, Stage, excesses, highest
-from models.image.rvcl.search import Budget, descend, proofs
+from models.image.rvcl.reduced import Stage, highest
+from models.image.rvcl.search import Budget, descend
 
-_HIDDEN_STEPS, _GOAL_STEPS = 8, 20
+_STEPS = 8
 
 _SIDES = (1, 2, 4, 8, 16, 2**16)
 # Of all the groups' copies in float32, and of those that are held in float64 at once.
@@ -119,21 +119,9 @@ def _tuned_changes(tiles: Tiles, budget: Budget) -> list[Tensor]:
     def widths() -> Tensor:
         return torch.add(*tiles.highest(tiles.rough_weights, -tiles.rough_weights))
 
-    for _ in descend(widths, tiles.slopes, _HIDDEN_STEPS, budget, rate=0.5):
+    for _ in descend(widths, tiles.slopes, _STEPS, budget, rate=0.5):
         pass
     return [tiles.collect(changes) for changes in tiles.highest(tiles.weights, -tiles.weights)]
-
-
-def first_slopes(goals: Goals) -> list[Tensor]:
-    """For each stage, goals x neurons."""
-    return [stage.rough.line.slope.repeat(len(goals), 1) for stage in goals[0].stages]
-
-
-def proven_by_slopes(goals: Goals, slopes: list[Tensor], budget: Budget) -> set[int]:
-    def bounds(dtype: torch.dtype) -> Tensor:
-        return excesses(goals, slopes, dtype).value
-
-    return proofs(bounds, slopes, _GOAL_STEPS, budget, rate=0.5)
 
 
 def _cheapest(stages: Sequence[Stage], places: Tensor, neurons: Tensor) -> _Layout:
