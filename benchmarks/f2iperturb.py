@@ -120,7 +120,7 @@ def batches():
         encoder, pixels = registered(name)[0], images_for(name)[:16]
         queries = Queries(encoder, pixels, np.full(len(pixels), 0.3))
         for method in ("crown", "local"):
-            alone = np.array([timed(method, one) for one in queries.select(slice(4)).blocks(1)])
+            alone = np.array([timed(method, query(name, index, 0.3)) for index in range(4)])
             started = time.process_time()
             radii = f2iperturb(queries, method).radii
             seconds = alone[:, 1].mean(), (time.process_time() - started) / len(queries)

@@ -12,27 +12,16 @@ from reaas.bounds.layer import Add, Layer
 from reaas.bounds.rearranging import Concat, Flatten, Reshape, Shift, Take, Transpose
 from reaas.bounds.weighted import Conv, Linear, Mix, Resample, Scale
 
-# Stored files use these names, and each layer's field names.
+# Stored files use these classes' names, and their fields' names.
 LAYERS: dict[str, type[Layer]] = {
-    "Add": Add,
-    "Clip": Clip,
-    "Concat": Concat,
-    "Conv": Conv,
-    "Flatten": Flatten,
-    "LeakyReLU": LeakyReLU,
-    "Linear": Linear,
-    "MaxMin": MaxMin,
-    "MaxPool": MaxPool,
-    "Mix": Mix,
-    "ReLU": ReLU,
-    "Resample": Resample,
-    "Reshape": Reshape,
-    "Scale": Scale,
-    "Shift": Shift,
-    "Take": Take,
-    "Transpose": Transpose,
+    layer.__name__: layer
+    for layers in (
+        (Add, Conv, Linear, Mix, Resample, Scale),
+        (Clip, LeakyReLU, MaxMin, MaxPool, ReLU),
+        (Concat, Flatten, Reshape, Shift, Take, Transpose),
+    )
+    for layer in layers
 }
-_NAMES = {layer: name for name, layer in LAYERS.items()}
 
 
 def describe_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -43,7 +32,7 @@ def describe_graph(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors |= {f"{value}.{name}": _narrowest(weight) for name, weight in weights.items()}
         names = (field.name for field in fields(layer) if field.name not in weights)
         settings = {name: getattr(layer, name) for name in names}
-        nodes.append({"layer": _NAMES[type(layer)], "inputs": inputs, "settings": settings})
+        nodes.append({"layer": type(layer).__name__, "inputs": inputs, "settings": settings})
     return {"input_shape": graph.input_shape, "nodes": nodes}, tensors
 
 

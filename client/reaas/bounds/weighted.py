@@ -6,6 +6,7 @@ from itertools import product
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_input
 
 from reaas.bounds.layer import AffineLayer, Shape, pair, sides
 from reaas.bounds.norms import convolution_norm, spectral_norm, times
@@ -135,7 +136,7 @@ class Conv(AffineLayer):
         top, left, bottom, right = sides(self.padding)
         if (top, left) == (bottom, right) and self.weight.shape[1] > FEW_CHANNELS:
             size, geometry = (len(y), *shape), (self.stride, (top, left), self.dilation)
-            return torch.nn.grad.conv2d_input(size, self.weight, y, *geometry, self.groups)
+            return conv2d_input(size, self.weight, y, *geometry, self.groups)
         spread = self.spread(y)
         below, beside = shape[1] + top - spread.shape[2], shape[2] + left - spread.shape[3]
         if below > 0 or beside > 0:

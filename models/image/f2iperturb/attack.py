@@ -16,8 +16,7 @@ def attack_radii(queries: Queries) -> np.ndarray:
 
     A step d of the network's size stands for a change to the image no longer than d.
     """
-    blocks = queries.blocks(max(1, queries.encoder.block_size // RESTARTS))
-    radii = np.concatenate([_attack(block) for block in blocks])
+    radii = queries.by_blocks(max(1, queries.encoder.block_size // RESTARTS), _attack)
     return np.where(queries.feature_radii > 0, radii, 0)
 
 

@@ -29,18 +29,15 @@ _NUDGED_UP = 1 + 1e-8
 
 
 def crown_radii(queries: Queries) -> Certified:
-    blocks = queries.blocks(queries.encoder.search_block_size)
-    return Certified(np.concatenate([_Trials(block).search() for block in blocks]))
+    size = queries.encoder.search_block_size
+    return Certified(queries.by_blocks(size, lambda block: _Trials(block).search()))
 
 
+@np.errstate(all="ignore")
 def at_least_crown(queries: Queries, radii: np.ndarray) -> np.ndarray:
     """These proven radii, or more where `crown` or the paper's own search gives more."""
-    radii, size = np.nan_to_num(radii, posinf=0), queries.encoder.search_block_size
-    for start, block in zip(range(0, len(queries), size), queries.blocks(size), strict=True):
-        own = radii[start : start + size]
-        with np.errstate(all="ignore"):
-            own[:] = _Trials(block).at_least(own)
-    return radii
+    size, radii = queries.encoder.search_block_size, np.nan_to_num(radii, posinf=0)
+    return queries.by_blocks(size, lambda block, own: _Trials(block).at_least(own), radii)
 
 
 def bisect(accepts: Callable[[float], bool]) -> float:
@@ -118,7 +115,7 @@ class _Trials:
 
         ends = np.zeros(len(proven))
         while True:
-            for image in np.flatnonzero(wanted):
+            for image in np.flatnonzero(wanted).tolist():
                 ends[image] = bisect(partial(accepts, image)) * _NUDGED_UP
             if not asked:
                 break

@@ -45,14 +45,15 @@ def lipschitz_radii(queries: Queries) -> Certified:
 
 def local_radii(queries: Queries) -> Certified:
     """Never less than `lipschitz`, which costs nothing."""
+
+    def improved(block: Queries, radii: np.ndarray) -> np.ndarray:
+        if (possible := block.search_budgets > 0).any():
+            starts = np.fmax(radii, block.guesses)[possible]
+            radii[possible] = np.fmax(radii[possible], _radii(block.select(possible), starts))
+        return radii
+
     floor = lipschitz_radii(queries)
-    radii, size = floor.radii.copy(), _block_size(queries.encoder)
-    for start, block in zip(range(0, len(queries), size), queries.blocks(size), strict=True):
-        if len(which := np.flatnonzero(block.search_budgets > 0)):
-            starts = np.fmax(radii[start + which], block.guesses[which])
-            radii[start + which] = np.fmax(
-                _radii(block.select(which), starts), radii[start + which]
-            )
+    radii = queries.by_blocks(_block_size(queries.encoder), improved, floor.radii)
     return Certified(radii, floor.failure_probability + FAILURE_PROBABILITY)
 
 

@@ -50,11 +50,12 @@ class LirpaCrown:
 
 def lirpa_radii(queries: Queries) -> Certified:
     """The library's radius, where our own float64 bound confirms it; else ours."""
-    radii = algorithm_1(queries)
-    for index, query in enumerate(queries.blocks(1)):
-        if not crown_distances(query, radii[index : index + 1])[0] < query.search_budgets[0]:
-            radii[index] = min(radii[index], crown_radii(query).radii[0])
-    return Certified(radii)
+
+    def confirmed(query: Queries, radius: np.ndarray) -> np.ndarray:
+        holds = crown_distances(query, radius) < query.search_budgets
+        return radius if holds else np.minimum(radius, crown_radii(query).radii)
+
+    return Certified(queries.by_blocks(1, confirmed, algorithm_1(queries)))
 
 
 def algorithm_1(queries: Queries) -> np.ndarray:

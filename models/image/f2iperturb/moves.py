@@ -20,15 +20,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 _unit_moves: WeakKeyDictionary[ImageEncoder, dict[int, Tensor]] = WeakKeyDictionary()
 
 
-def layer_moves(encoder: ImageEncoder) -> dict[int, float]:
-    """By ReLU of the lowered graph: its input's L2 movement when the network's input moves by 1."""
-    origins = encoder.lowered(torch.float64).origins
-    products = encoder.proof.products
-    return {value: stretch * products[origin] for value, (origin, stretch) in origins.items()}
-
-
 def neuron_moves(encoder: ImageEncoder, distances: Tensor) -> dict[int, Tensor]:
-    """The same for each neuron, when the network's inputs move by these distances."""
+    """By ReLU of the lowered graph: how far each of its inputs can move, within these distances."""
     if encoder not in _unit_moves:
         _unit_moves[encoder] = _neuron_gains(encoder)
     shapes = encoder.lowered(torch.float64).graph.shapes

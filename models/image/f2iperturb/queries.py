@@ -1,6 +1,6 @@
 """What every method is asked, and what it answers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -77,10 +77,16 @@ class Queries:
             return self  # with all that it has cached
         return replace(self, pixels=self.pixels[chosen], feature_radii=self.feature_radii[chosen])
 
-    def blocks(self, size: int) -> Iterator["Queries"]:
+    def by_blocks(
+        self, size: int, function: Callable[..., np.ndarray], *others: np.ndarray
+    ) -> np.ndarray:
+        """Join `function(block, *others)`, where each of the others is cut as the images are."""
+        found = []
         for start in range(0, len(self), size):
             self.checkpoint()
-            yield self.select(slice(start, start + size))
+            part = slice(start, start + size)
+            found.append(function(self.select(part), *(other[part] for other in others)))
+        return np.concatenate(found)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.image.f2iperturb.moves import layer_moves, measure_or_estimate, neuron_moves
+from models.image.f2iperturb.moves import measure_or_estimate, neuron_moves
 from models.image.f2iperturb.queries import Queries
 from reaas.bounds.backward import Rows, backward, dot, stacked
 from reaas.bounds.crown import L2Ball
@@ -79,7 +79,7 @@ def local_slopes(
     graph, centres = queries.encoder.lowered(dtype).graph, queries.centres.to(dtype)
     ball = L2Ball(centres, centres.new_tensor(radii), queries.front.roots)
     distances = ball.radii * queries.front.norm
-    products, values = layer_moves(queries.encoder), graph.values(centres)
+    values, origins = graph.values(centres), queries.encoder.lowered(dtype).origins
     slopes: dict[int, Slopes] = {}
     envelopes: dict[int, _Envelope] = {}
 
@@ -112,7 +112,8 @@ def local_slopes(
         # Only `each` needs the other side. On a map, that would cost half as much again for little.
         if envelopes and z.ndim == 2:
             far = moves(source, -inward * (h > 0), known)
-        together = [(h, distances * products[value])]
+        origin, stretch = origins[value]
+        together = [(h, distances * (stretch * queries.encoder.proof.products[origin]))]
         if promised:
             together.append((h.sqrt() / promised[value], ball.radii))
         envelopes[value] = _Envelope.of(z, h, torch.maximum(near, far), together)
