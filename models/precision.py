@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {F.linear, F.conv2d, F.scaled_dot_product_attention, torch.matmul, Tensor.matmul}
+_ONEDNN, _ALONE = torch.ops.mkldnn, ("none", [], "")  # with no activation fused in
 _PACKED_FOR_ROWS = 512  # fixed, so that a weight's layout does not follow from its first block
 _FEW_TOKENS = 6
 _MOST_SCORES = 2**19  # of one head. Beyond it, attention must not hold them all at once.
@@ -45,33 +46,45 @@ class Kernels(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
     ) -> Any:
+        kwargs = kwargs or {}
         if func not in _PRODUCTS:
-            return func(*args, **kwargs or {})
-        if func is F.linear and self._has_onednn:
-            return self._linear(*args, **kwargs or {})
-        if func is F.conv2d and self._has_onednn and not kwargs and _cuts_patches(*args):
-            return self._patches(*args[:3])
+            return func(*args, **kwargs)
         if func is F.scaled_dot_product_attention:
-            return self._attention(*args, **kwargs or {})
-        return self._product(func, *args, **kwargs or {})
+            return self._attention(*args, **kwargs)
+        # The layers of torch.nn give all their arguments in order. oneDNN gives no gradients.
+        if self._has_onednn and not kwargs and _is_frozen(*args):
+            if func is F.linear:
+                return self._linear(*args)
+            if func is F.conv2d and len(args) == 7 and args[0].ndim == 4:
+                return self._convolution(*args)
+        return self._product(func, *args, **kwargs)
 
-    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """oneDNN, on weights that are laid out for it once. It gives no gradients."""
-        if input.requires_grad or not isinstance(weight, nn.Parameter):
-            return self._product(F.linear, input, weight, bias)
-        onednn = torch.ops.mkldnn
+    def _linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if weight not in self._packed:
             rows = self._factor(weight).flatten(1).contiguous()
-            self._packed[weight] = onednn._reorder_linear_weight(rows, _PACKED_FOR_ROWS)
-        factors = self._factor(input), self._packed[weight], self._factor(bias)
-        output = onednn._linear_pointwise(*factors, "none", [], "")
-        return output.to(input.dtype) if self._widens else output
+            self._packed[weight] = _ONEDNN._reorder_linear_weight(rows, _PACKED_FOR_ROWS)
+        return self._product(_ONEDNN._linear_pointwise, inputs, self._packed[weight], bias, *_ALONE)
 
-    def _patches(self, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """A transformer's first convolution is a linear layer, and thrice as quick as one."""
-        height, width = weight.shape[2:]
-        patches = images.unfold(2, height, height).unfold(3, width, width)
-        return self._linear(patches.movedim(1, 3).flatten(3), weight, bias).movedim(3, 1)
+    def _convolution(
+        self, images: Tensor, weight: Tensor, bias: Tensor | None, *steps: Any
+    ) -> Tensor:
+        stride, padding, dilation, groups = steps
+        is_first = images.shape[1] <= 3
+        if is_first and steps[:3] == (weight.shape[2:], (0, 0), (1, 1)) and groups == 1:
+            # A transformer's patches. As a linear layer, they take a third of the time.
+            patches = images.unfold(2, stride[0], stride[0]).unfold(3, stride[1], stride[1])
+            return self._linear(patches.movedim(1, 3).flatten(3), weight, bias).movedim(3, 1)
+        # oneDNN puts channels last, as a photograph comes. Elsewhere a network may need its layout.
+        keeps_layout = is_first or images.is_contiguous(memory_format=torch.channels_last)
+        if not (keeps_layout and all(isinstance(pair, tuple) for pair in steps[:3])):
+            return self._product(F.conv2d, images, weight, bias, *steps)
+        settings = padding, stride, dilation, groups
+        if weight not in self._packed:
+            shape = [1, *images.shape[1:]]
+            packed = _ONEDNN._reorder_convolution_weight(self._factor(weight), *settings, shape)
+            self._packed[weight] = packed
+        factors = images, self._packed[weight], bias
+        return self._product(_ONEDNN._convolution_pointwise, *factors, *settings, *_ALONE)
 
     def _attention(
         self, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
@@ -113,13 +126,8 @@ def _attention_by_token(query: Tensor, key: Tensor, value: Tensor, scale: float)
     return total.transpose(1, 2)
 
 
-def _cuts_patches(images: Tensor, weight: Tensor, *others: Any) -> bool:
-    """By the arguments that `nn.Conv2d` gives: bias, stride, padding, dilation and groups."""
-    is_frozen = isinstance(weight, nn.Parameter) and not images.requires_grad
-    is_tiled = others[1:] in [
-        (weight.shape[2:], padding, (1, 1), 1) for padding in ((0, 0), "valid")
-    ]
-    return is_frozen and is_tiled and images.ndim == 4 and weight.shape[1] <= 3
+def _is_frozen(inputs: Tensor, weight: Any, *_: Any) -> bool:
+    return isinstance(weight, nn.Parameter) and not (inputs.requires_grad or weight.requires_grad)
 
 
 def _is_narrow(value: Any) -> bool:

@@ -6,9 +6,11 @@ position embeddings. The arithmetic is the same, and so are the bits.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -17,6 +19,7 @@ from models.precision import Kernels
 
 # These tell nothing of a tensor's values. `__get__` is any property, such as `shape`.
 _QUESTIONS = {"__get__", "__len__", "dim", "is_contiguous", "is_floating_point", "numel", "size"}
+_IN_PLACE = {Tensor.add: Tensor.add_, Tensor.mul: Tensor.mul_, F.gelu: torch.ops.aten.gelu_}
 
 
 class Replayed:
@@ -28,7 +31,7 @@ class Replayed:
 
     @torch.inference_mode()
     def __call__(self, *inputs: Tensor) -> Tensor:
-        layout = tuple((tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs)
+        layout = tuple(map(_layout, inputs))
         if layout in self._runs:
             return self._runs[layout](*inputs)
         with _Recording(inputs) as recording:
@@ -56,6 +59,8 @@ class _Step:
     args: Sequence
     kwargs: dict[str, Any]
     outputs: list[_Slot]
+    is_new: bool  # its one output is no view of an argument
+    fits_in_place: bool
     spent: list[_Slot] = field(default_factory=list)  # no later step needs these
 
 
@@ -83,7 +88,10 @@ class _Recording(TorchFunctionMode):
             tensor.is_floating_point() and _memory(tensor) not in constants for tensor in made
         )
         named = {name: _swapped(value, self._slots, Tensor) for name, value in kwargs.items()}
-        step = _Step(func, _swapped(args, self._slots, Tensor), named, self._new_slots(made))
+        is_new = len(made) == 1 and _memory(made[0]) not in map(_memory, given)
+        fits = func in _IN_PLACE and bool(args) and _layout(result) == _layout(given[0])
+        slotted = _swapped(args, self._slots, Tensor)
+        step = _Step(func, slotted, named, self._new_slots(made), is_new, fits)
         self._steps.append(step)
         self._last_uses |= dict.fromkeys(used + step.outputs, step)
         return result
@@ -94,6 +102,11 @@ class _Recording(TorchFunctionMode):
         for slot, step in self._last_uses.items():
             if slot is not self._output:
                 step.spent.append(slot)
+        # Writing over what the last step made, if nothing else needs it, keeps to the cache.
+        for last, step in pairwise(self._steps):
+            fits = step.fits_in_place and last.is_new and step.args[0] is last.outputs[0]
+            if fits and step.args[0] in step.spent:
+                step.func = _IN_PLACE[step.func]
         return self._can_repeat and self._output is not None
 
     def repeat(self, *inputs: Tensor) -> Tensor:
@@ -122,6 +135,10 @@ def _tensors(value: Any) -> list[Tensor]:
     if isinstance(value, list | tuple):
         return [tensor for part in value for tensor in _tensors(part)]
     return [value] if isinstance(value, Tensor) else []
+
+
+def _layout(tensor: Tensor) -> tuple:
+    return tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _memory(tensor: Tensor) -> object:

@@ -133,6 +133,26 @@ def test_no_neighbour_or_place_in_a_block_moves_a_bit_of_a_wide_network_s_row(
         assert torch.equal(encoder.view_features(crowd)[4], together[0])
 
 
+@pytest.mark.parametrize(
+    ("channels", "settings"),
+    [
+        (3, {"kernel_size": (4, 2), "stride": (4, 2), "bias": False}),
+        (3, {"kernel_size": 3, "padding": "same"}),
+        (1, {"kernel_size": 3, "stride": 2, "padding": 1, "padding_mode": "reflect"}),
+        (32, {"kernel_size": 3, "padding": (1, 2), "dilation": 2, "groups": 32}),
+        (64, {"kernel_size": 1}),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_quick_convolution_is_the_plain_one_in_any_place(channels, settings, layout):
+    layer = torch.nn.Conv2d(channels, 64, **settings).requires_grad_(False)
+    images = torch.rand(5, channels, 13, 11).contiguous(memory_format=layout)
+    with precision.Kernels(torch.device("cpu")):
+        found, moved = layer(images), layer(images.roll(2, 0).contiguous(memory_format=layout))
+    torch.testing.assert_close(found, layer(images))
+    assert torch.equal(moved, found.roll(2, 0))
+
+
 def test_quick_kernels_give_the_plain_network_s_features_and_gradients(tmp_path):
     encoder, images = wide_encoder(tmp_path), torch.rand(3, 3, 32, 32, requires_grad=True)
     plain, _ = encoder.read(encoder.network, encoder.normalised(images))

@@ -8,7 +8,9 @@ from models.pretrained.replay import Replayed
 
 def plain(x):
     first, second = (x * torch.arange(4)).view(len(x), 2, 2).mT.unbind(1)
-    return torch.cat(tensors=[first.relu_(), second + x[:, :2]], dim=1)
+    scaled = x.view(-1, 4) * 2  # neither a view, nor what is needed again, may be written over
+    shifted = (scaled + 1) * 3 + scaled
+    return torch.cat(tensors=[first.relu_(), second + x[:, :2], shifted], dim=1)
 
 
 def branching(x):
@@ -52,5 +54,5 @@ def test_any_later_input_gets_the_function_s_own_answer(function):
     replayed = Replayed(lambda x: calls.append(len(x)) or function(x), torch.device("cpu"))
     for rows, sign in (3, 1), (3, -1), (2, 1), (3, 1), (2, -1):
         x = sign * torch.rand(rows, 4, generator=torch.Generator().manual_seed(len(calls)))
-        assert torch.equal(replayed(x), function(x))
+        assert torch.equal(function(x), replayed(x))
     assert calls == ([3, 2] if function is plain else [3, 3, 2, 3, 2])
