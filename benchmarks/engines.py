@@ -36,7 +36,7 @@ from models.ready import READY_MADE
 from reaas import Client
 from service.registration import register
 
-SIGMA, DRAWS, WORDS, BLOCK_TOKENS = 0.4, 32, 6000, 1024
+SIGMA, DRAWS, BLOCK_TOKENS = 0.4, 32, 1024
 
 
 @dataclass
@@ -124,7 +124,7 @@ WORKS = {
     "features-224": ("photo-224", features, 32),
     "draws": ("photo-small", draws, 192),
     "views": ("photo-layers", views, 192),
-    "words": ("text-small", words, WORDS),
+    "words": ("text-small", words, 5000),
 }
 
 
@@ -148,31 +148,42 @@ def peers_of(work, file):
     return peers
 
 
-def seconds_of(action, clock=time.process_time):
-    started = clock()
+def seconds_of(action):
+    started = time.process_time()
     action()
-    return clock() - started
+    return time.process_time() - started
 
 
-def compare(name, work, job, stack, rounds):
-    peers = peers_of(work, stack.home / "network.onnx")
-    ours = np.asarray(work.ours())
+def service_seconds(stack, client):
+    """So far: of all parts, and of the runners alone, which is what is billed."""
+    return np.array([cpu_seconds(stack).total(), client.account().quotas.seconds.used])
+
+
+def compare(name, work, job, clock, folder, rounds):
+    peers, ours = peers_of(work, folder / "network.onnx"), np.asarray(work.ours())
     differences = [np.linalg.norm(peer(work.blocks[0]) - ours) for peer in peers.values()]
-    seconds = {side: [] for side in ("ours", *peers)}
-    for _ in range(1 + rounds):
-        seconds["ours"].append(seconds_of(job, lambda: cpu_seconds(stack).total()))
+    job()  # loads the encoder
+    service, seconds = [], {side: [] for side in peers}
+    for _ in range(rounds):
+        before = clock()
+        job()
+        service.append(clock() - before)
         for side, peer in peers.items():
             seconds[side].append(seconds_of(partial(list, map(peer, work.blocks))))
-    seconds = {side: np.array(taken[1:]) for side, taken in seconds.items()}  # the first loads
-    ratios = seconds["ours"] / seconds[min(peers, key=lambda side: median(seconds[side]))]
+    fastest = min(seconds.values(), key=median)
+    seconds["ours"], billed = np.transpose(service)
     each = {side: f"{median(taken) / work.count * 1e3:.3g} ms" for side, taken in seconds.items()}
     print_row(
         name,
         work.precision,
         *(each.get(side, "") for side in ("ours", "OpenVINO", "onnxruntime")),
-        f"{median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})",
+        *(spread(taken / fastest) for taken in (seconds["ours"], billed)),
         f"{max(differences) / np.linalg.norm(ours):.0e}",
     )
+
+
+def spread(ratios):
+    return f"{median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
 
 
 def noise_rates(count=512, shape=(3, 112, 112)):
@@ -195,8 +206,9 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     noise_rates()
-    print_row("Work", "Precision", "Ours", "OpenVINO", "onnxruntime", "Ratio", "Features differ by")
-    print_row(*["---"] * 7)
+    sides, ratios = ("Ours", "OpenVINO", "onnxruntime"), ("Ratio", "Of billed time")
+    print_row("Work", "Precision", *sides, *ratios, "Features differ by")
+    print_row(*["---"] * 8)
     with tempfile.TemporaryDirectory() as folder, running_stack(Path(folder), True) as stack:
 
         @cache
@@ -205,10 +217,12 @@ def main():
             return prepared.content
 
         client = Client(stack.url, stack.key("alice"))
+        clock = partial(service_seconds, stack, client)
         for name in arguments.works:
             encoder, make, count = WORKS[name]
             work = make(load_encoder(served(encoder)), count)
-            compare(name, work, partial(work.job, client, encoder=encoder), stack, arguments.rounds)
+            job = partial(work.job, client, encoder=encoder)
+            compare(name, work, job, clock, stack.home, arguments.rounds)
 
 
 if __name__ == "__main__":

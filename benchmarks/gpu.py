@@ -109,7 +109,7 @@ def checks(count, others=()):
         ("noise", labelled_images, {"encoder": BOUNDED, "radius": 0.25}, SEARCH),
         ("masks", labelled_images, {"encoder": BOUNDED, "threat": "sticker"}, FLOAT64),
         ("partitions", labelled_images, {"encoder": PHOTOS, "threat": "poison", "radius": 1}, 0),
-        ("word-votes", labelled_texts, {"encoder": TEXTS, "threat": "edits", "radius": 1}, 0),
+        ("edits", labelled_texts, {"encoder": TEXTS, "threat": "edits", "radius": 1}, 0),
     ]:
         data = labelled(TRAINING_INPUTS, 0), labelled(count, 1)
         yield from hosted_checks(certifier, *data, fields, allowed)

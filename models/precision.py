@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 _PRODUCTS = {F.linear, F.conv2d, F.scaled_dot_product_attention, torch.matmul, Tensor.matmul}
 _ONEDNN, _ALONE = torch.ops.mkldnn, ("none", [], "")  # with no activation fused in
 _PACKED_FOR_ROWS = 512  # fixed, so that a weight's layout does not follow from its first block
+# oneDNN compiles and keeps about a megabyte for each count of tokens, so only multiples reach it.
+TOKENS_A_STEP = 16
 _FEW_TOKENS = 6
 _MOST_SCORES = 2**19  # of one head. Beyond it, attention must not hold them all at once.
 
@@ -35,10 +37,10 @@ class Kernels(TorchFunctionMode):
     instructions, products are summed in float32 and rounded once, as the instructions would.
     """
 
-    def __init__(self, device: torch.device, for_words: bool = False) -> None:
-        """With `for_words`, a row's last bit may depend on its place in the block."""
+    def __init__(self, device: torch.device, for_texts: bool = False) -> None:
+        """Texts come in blocks of any shape, and a row's last bit may depend on its place."""
         super().__init__()
-        self._for_words = for_words and device.type == "cpu"
+        self._for_texts = for_texts and device.type == "cpu"
         self._widens = not has_bfloat16(device)
         self._has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
         self._packed: dict[Tensor, Tensor] = {}
@@ -63,6 +65,10 @@ class Kernels(TorchFunctionMode):
         if weight not in self._packed:
             rows = self._factor(weight).flatten(1).contiguous()
             self._packed[weight] = _ONEDNN._reorder_linear_weight(rows, _PACKED_FOR_ROWS)
+        count = inputs.shape[:-1].numel()
+        if self._for_texts and (spare := -count % TOKENS_A_STEP):
+            padded = F.pad(inputs.reshape(count, -1), (0, 0, 0, spare))
+            return self._linear(padded, weight, bias)[:count].view(*inputs.shape[:-1], -1)
         return self._product(_ONEDNN._linear_pointwise, inputs, self._packed[weight], bias, *_ALONE)
 
     def _convolution(
@@ -98,7 +104,7 @@ class Kernels(TorchFunctionMode):
                 centred = (key.contiguous() - key[:, :, ::8].mean(dim=2, keepdim=True)).mul_(scale)
                 weights = self._product(torch.matmul, query, centred.mT).softmax(dim=-1)
                 return self._product(torch.matmul, weights, value)
-            if self._for_words and key.shape[2] <= _FEW_TOKENS < len(key):
+            if self._for_texts and key.shape[2] <= _FEW_TOKENS < len(key):
                 return _attention_by_token(query, key, value, scale)
         fused = F.scaled_dot_product_attention
         return self._product(fused, query, key, value, *rest, scale=scale, **named)

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from models.encoder import EncoderError, prefixed, tensors_under
-from models.precision import Kernels
+from models.precision import TOKENS_A_STEP, Kernels
 from models.pretrained.modules import Dense, Modules
 from models.pretrained.pooling import check_pooling, pool
 from models.pretrained.published import Published, read_json
@@ -115,7 +115,9 @@ class SentenceEncoder:
         budget, start = _BLOCK_TOKENS.get(self.device.type, 0), 0
         while start < len(order):
             longest = len(texts[order[start]])
-            block = order[start : start + max(1, budget // longest)]
+            count = max(1, budget // longest)
+            count -= count % TOKENS_A_STEP if count > 4 * TOKENS_A_STEP else 0  # so none is padded
+            block = order[start : start + count]
             block = [i for i in block if len(texts[i]) > 0.85 * longest]
             yield block
             start += len(block)
@@ -136,7 +138,7 @@ class SentenceEncoder:
 
     @cached_property
     def _kernels(self) -> Kernels:
-        return Kernels(self.device, for_words=True)
+        return Kernels(self.device, for_texts=True)
 
     @cached_property
     def _tokeniser(self) -> Tokenizer:

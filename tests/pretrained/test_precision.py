@@ -13,13 +13,15 @@ from kinds.facts import EncoderFacts
 from models import precision
 from models.encoder import EncoderError
 from models.files import load_encoder
+from models.image.draws import fresh_draws, noisy_copies
 from models.pretrained.published import Published
+from models.pretrained.replay import Replayed
 from models.pretrained.sessions import open_session
 from models.pretrained.vision import VisionEncoder
 from models.registration import prepare_encoder
 from models.sources import open_source, with_settings
 from tests.models.onnx_files import OnnxMaker
-from tests.pretrained.folders import SIZE, image_folder, text_folder
+from tests.pretrained.folders import SIZE, image_folder, smooth_images, text_folder
 from tests.support.tiny import save_tiny_encoder
 
 
@@ -182,6 +184,18 @@ def test_attention_in_bfloat16_keeps_its_options_and_bears_a_large_common_key(op
 @pytest.mark.parametrize("tokens", [1, 3, 6])
 def test_attention_among_the_tokens_of_many_words_is_the_usual_one(tokens):
     parts = torch.randn(3, 20, 2, tokens, 8, generator=torch.Generator().manual_seed(0))
-    with precision.Kernels(torch.device("cpu"), for_words=True):
+    with precision.Kernels(torch.device("cpu"), for_texts=True):
         found = F.scaled_dot_product_attention(*parts)
     torch.testing.assert_close(found, F.scaled_dot_product_attention(*parts))
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "resnet"])
+def test_a_draw_needs_no_tensor_of_the_cpu_on_another_device(kind, tmp_path, monkeypatch):
+    """Tensors on `meta` have no values, but refuse to mix with the CPU's as a GPU's do."""
+    monkeypatch.setattr(Replayed, "__call__", Replayed.directly)
+    published, meta = Published.read(image_folder(tmp_path, kind)), torch.device("meta")
+    encoder = VisionEncoder(published, SIZE, "mean+max", [0.5], [0.25], device=meta)
+    pixels = smooth_images(2, 20)
+    images = encoder.rescaling_of(pixels).forward(pixels)
+    features = encoder.noisy_features(noisy_copies(images, [*fresh_draws(2)], 0.3), 0.3)
+    assert (features.device, features.shape) == (meta, (2, 32))
