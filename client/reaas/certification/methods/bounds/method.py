@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _TRIAL_SECONDS = 30  # of searches, for one encoder
 _LEAST_SEARCHES, _GLIMPSE = 20, 4
+_GLIMPSE_CHANCE = 0.15  # a slow encoder is mostly too inaccurate to be searched at all
 _LEAST_PROBED, _MOST_PROBED = 50, 1000  # inputs
 _USUAL_HEADS = {"image": "lipschitz", "text": "linear"}
 _CROWN_TRIALS = 8  # of a usual search, which stops at 40
@@ -81,8 +82,8 @@ class ByBounds(Method[Options]):
     def estimate_trial(self, data: Dataset, split: Split) -> Estimate:
         sample, searches = len(split.fitted) + len(split.held_out), len(self._searched(split))
         probes = 0 if self.is_long_shot else self._probes(len(split.fitted))
-        # Against a radius, a slow encoder mostly gets a glimpse or nothing.
-        likely = _GLIMPSE / 2 if self.is_long_shot and self.run.radius else searches + probes
+        is_spared = self.is_long_shot and self.run.radius is not None
+        likely = _GLIMPSE_CHANCE * _GLIMPSE if is_spared else searches + probes
         return Estimate(sample + probes, searches, self._expected(sample, likely, data))
 
     def probe(self, purchases: Purchases, data: Dataset, split: Split) -> Outcome | None:
