@@ -29,6 +29,7 @@ from reaas.schemas import Encoder, Limits, PredictionsRequest
 _ANSWER = {"label": str, "radius": float, "threat": str, "method": str}
 _PROOF = {"failure_probability": float, "draws": int, "queries": int}
 _GUESS = {"guess": str, "confidence": float, "declined": str}
+_DISSENT = {"hidden_boxes": list, "label_if_hidden": str}
 _CHARACTERS_A_HELD_WORD = 64  # in a chunk of ordinary texts, most words are repeats
 _SECONDS_A_HEAD_BYTE = 1e-7  # to read it, check it and prove its norms
 _SIGNED = (*_ANSWER, *_GUESS, "failure_probability", "draws", "words", "cut_short")
@@ -57,7 +58,7 @@ def hosted_method(
 class PredictionsKind(JobKind[PredictionsRequest]):
     schema = PredictionsRequest
     columns: ClassVar[Columns] = {
-        "image": _ANSWER | _PROOF | INPUT_COLUMNS["image"] | _GUESS | {"scores": dict},
+        "image": _ANSWER | _PROOF | INPUT_COLUMNS["image"] | _GUESS | {"scores": dict} | _DISSENT,
         "text": _ANSWER
         | {"radius": int}
         | _PROOF

@@ -79,6 +79,16 @@ def test_a_radius_that_is_asked_of_a_head_never_moves_its_masks(
         assert values.get("hidden_boxes") == json.loads(row["hidden_boxes"] or "null")
 
 
+def test_a_hosted_csv_has_the_hidden_region(runs, stepped, sdk, data):
+    job = sdk.submit_predict("masks", data[1]).wait()
+    table = stepped.http("alice").get(f"/v1/jobs/{job.id}/results?format=csv").text
+    hosted, local = (
+        [(json.loads(row["hidden_boxes"] or "null"), row["label_if_hidden"]) for row in rows]
+        for rows in (csv.DictReader(table.splitlines()), rows_of(runs["masks"][0]))
+    )
+    assert hosted == local and hosted[-1][0]
+
+
 def test_an_interrupted_run_pays_for_nothing_twice_and_no_more_than_its_plan(
     runs, stepped, sdk, data, tmp_path, monkeypatch
 ):
