@@ -45,6 +45,17 @@ def claims_of(token, keys):
     return json.loads(found.payload)
 
 
+def test_each_stated_label_is_signed_with_its_own_input_and_costs_nothing(service, alice):
+    host(alice, "pets", head_file(service))
+    labels = ["7", "=café 🐈", "a\\b'\""]
+    done, rows = predict(service, alice, "pets", inputs=inputs(3), stated_labels=labels)
+    keys = published_keys(service)
+    assert [claims_of(row["certificate"], keys)["stated_label"] for row in rows] == labels
+    _, unstated = predict(service, alice, "pets", inputs=inputs(3))
+    assert [row["label"] for row in rows] == [row["label"] for row in unstated]
+    assert 2 * done["queries"] == quota(alice)["used"]
+
+
 def test_another_library_verifies_a_certificate_from_the_published_keys_alone(service, alice):
     content, [image] = head_file(service), inputs(1)
     host(alice, "pets", content)
