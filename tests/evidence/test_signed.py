@@ -2,6 +2,7 @@
 
 import csv
 import html
+import itertools
 import json
 import re
 import shutil
@@ -15,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reaas
-from reaas.certification.evidence import checked_report
+from reaas.certification.evidence import checked_report, signed_report
 from reaas.errors import OptionError, ReaasError
 from reaas.sdk.checking import check_folder
 from reaas.sdk.signatures import PublicKeys
@@ -82,14 +83,60 @@ def test_a_signed_folder_is_compared_with_a_run_on_the_same_rows(command, first,
         command("compare signed")
 
 
-def test_a_changed_page_fails_and_a_true_one_can_be_had(command, tmp_path):
+def test_data_with_copies_passes_and_is_paired_with_a_run_on_it(client, command, first, tmp_path):
+    rows = [*range(30), 3, 3, 7]
+    write_npz(tmp_path / "test.npz", images=TEST[0][rows], labels=TEST[1][rows])
+    command(f"{PREDICT} --out signed")
+    assert "3 of them" in command("check signed --keys keys.json --inputs test.npz").stdout
+    summary = summary_of(tmp_path / "signed")
+    assert (summary["count"], summary["repeats"]) == (30, 3)
+    assert summary["classes"] == first[1]["classes"]
+    assert "33 rows, 3 repeated" in (tmp_path / "signed/report.html").read_text()
+    reaas.certify(None, "test.npz", "local", client=client, head_from=first[0])
+    command("compare local signed --fail-if-worse --json both.json")
+    assert json.loads((tmp_path / "both.json").read_text())["groups"][0]["same_inputs"]
+    for name in ("results.csv", "certificates.jsonl"):
+        lines = (tmp_path / "signed" / name).read_text().splitlines()
+        (tmp_path / "signed" / name).write_text("\n".join(lines[:-1]))
+    with pytest.raises(ReaasError, match="does not pass"):
+        command("check signed --keys keys.json")
+
+
+def test_no_copy_raises_a_figure_under_any_label_or_with_a_better_radius(client):
+    [signed] = client.predict("first", TEST[0][:1], radius=0.5, stated_labels=["a"]).claims()
+    answers = [("a", 1.0), ("a", 0.1), ("b", 1.0), ("b", 0.1), (None, 0.0)]
+    rows = [
+        signed | {"stated_label": stated, "label": label, "radius": radius}
+        for stated in "ab"
+        for label, radius in answers
+    ]
+    rows = [row | {"input_id": str(i), "input_sha256": str(i)} for i, row in enumerate(rows)]
+
+    def figures(rows):
+        summary = signed_report(rows).summary
+        overall = [summary[name] for name in ("accuracy", "certified", "balanced_accuracy", "acr")]
+        by_class = summary["classes"].values()
+        return np.array(overall + [own[n] for own in by_class for n in ("accuracy", "certified")])
+
+    true = figures(rows)
+    for row, stated in itertools.product(rows, "ab"):
+        copy = row | {"input_id": "copy", "stated_label": stated, "radius": 9.0}
+        for found in (figures([copy, *rows]), figures([*rows, copy])):
+            assert (found == true if stated == row["stated_label"] else found <= true).all()
+
+
+def test_a_changed_page_fails_and_a_true_one_can_be_had(client, command, tmp_path, monkeypatch):
     command(f"{PREDICT} --out signed")
     true = (page := tmp_path / "signed/report.html").read_text()
     page.write_text(true.replace("Not covered.", "Covered."))
     with pytest.raises(ReaasError, match="1 fault"):
         command("check signed --keys keys.json")
-    command("check signed --keys keys.json --report mine.html")
-    assert (tmp_path / "mine.html").read_text() == true
+    assert "It was changed. " in faults_of(page.parent, PublicKeys(client.signing_keys()))[0]
+    said = command("check signed --keys keys.json --report mine.html").stdout
+    assert "not checked: read mine.html" in said and (tmp_path / "mine.html").read_text() == true
+    monkeypatch.setattr(reaas, "__version__", "99")
+    assert "otherwise than this 99" in faults_of(page.parent, PublicKeys(client.signing_keys()))[0]
+    command("check signed --keys keys.json --report later.html")
 
 
 def test_figures_beside_answers_without_labels_fail(command, tmp_path):

@@ -222,7 +222,6 @@ def by_hand(run, *jobs, **fields):
             rows_reference("aa", "n"),
             "row 2 ('a'): it repeats the id of row 1",
         ),
-        ([{"a": 0, "b": 0}], None, "row 2 ('b'): it repeats the input of row 1"),
         ([{"a": 0}, {"b": 1}], None, "2 jobs that no signed run ties together"),
         ([{"a": 0}, {"b": 1}], "case 7", "2 jobs that no signed run ties together"),
         ([{"a": 0}, {"b": 1}], rows_reference("ab", None), "2 jobs that no signed run ties"),

@@ -1,6 +1,7 @@
 """The commands and calls around a hosted classifier, in this process."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -108,11 +109,12 @@ def test_a_finished_run_is_replaced_only_if_asked_and_an_unfinished_one_resumes(
     assert (tmp_path / written).read_bytes() != b"finished" and quota(alice)["used"] == 2 * price
 
 
-def test_predict_says_at_once_that_a_repeated_input_will_not_pass(service, client, alice, tmp_path):
+def test_a_repeated_input_passes_and_check_says_so(service, client, alice, tmp_path):
     host(alice, "pets", head_file(service))
     write_npz(tmp_path / "new.npz", images=random_images(1).repeat(2, axis=0))
-    said = run("predict", "new.npz", "--classifier", "pets", "--out", "o").stderr
-    assert "will refuse this folder, for row 2 ('1'): it repeats the input of row 1" in said
+    assert "refuse" not in run("predict", "new.npz", "--classifier", "pets", "--out", "o").stderr
+    (tmp_path / "keys.json").write_text(json.dumps(client.signing_keys()))
+    assert re.search("Repeats +1 of them", run("check", "o", "--keys", "keys.json").stdout)
 
 
 def test_a_download_replaces_a_file_only_if_asked(client, tmp_path):

@@ -7,8 +7,10 @@ client's version and requirements are taken from the folder.
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from reaas.sdk.results import Results
 _SETTINGS = ("sigma", "precision", "tokeniser", "unknown", "guard")
 _UNSIGNED_OF_THE_DATA = ("train", "test", "split", "seed", "train_digest")
 _VERSION = re.compile(r"\d[\w.+]{0,20}", re.ASCII)
+_CONTESTED = "a copy of it has another label, so no answer can be right"
 _ROUNDING = 1e-9  # another scipy may find an interval's end this far away
 
 
@@ -45,7 +48,34 @@ def rows_of(found: Predictions, labels: Sequence[str]) -> list[Claims]:
     ]
 
 
-def signed_outcome(rows: Sequence[Claims]) -> Outcome:
+def count_repeats(rows: Sequence[Claims]) -> int:
+    digests = [row["input_sha256"] for row in rows if "input_sha256" in row]
+    return len(digests) - len(set(digests))
+
+
+def _counted_once(rows: Sequence[Claims]) -> list[Claims]:
+    """The worst try of each input under each of its labels, so that no copy raises a figure.
+
+    An input with several labels is right under none: else a copy could turn a miss into a hit.
+    """
+    tries: dict[tuple[str | int, str | None], list[Claims]] = {}
+    for place, row in enumerate(rows):
+        tries.setdefault((row.get("input_sha256", place), row.get("stated_label")), []).append(row)
+    label_counts = Counter(digest for digest, _ in tries)
+    counted = []
+    for (digest, _), own in tries.items():
+        worst = min(own, key=lambda row: (_is_right(row), row.get("radius")))
+        is_contested = label_counts[digest] > 1 and _is_right(worst)
+        counted.append(worst | {"label": None, "error": _CONTESTED} if is_contested else worst)
+    return counted
+
+
+def _is_right(row: Claims) -> bool:
+    return row.get("label") is not None and row["label"] == row.get("stated_label")
+
+
+def signed_outcome(every_row: Sequence[Claims]) -> Outcome:
+    rows = _counted_once(every_row)
     signed = [row for row in rows if "error" not in row]
     first, ids = signed[0], [row["input_id"] for row in rows]
     answers = Results(ids, [{} if "error" in row else {**row} for row in rows])
@@ -77,8 +107,13 @@ def signed_report(
     first, radius = signed[0], signed[0].get("requested_radius")
     check_requirements(requirements, outcome.test.labels)
     signed_at = datetime.fromtimestamp(max(row["iat"] for row in signed), UTC)
-    test_digest = data_digest(outcome.input_digests, outcome.test.labels)
-    copies = len(signed) - len({row["input_sha256"] for row in signed})
+    labels = outcome.test.labels and [row["stated_label"] for row in rows]
+    test_digest = data_digest([row.get("input_sha256", "") for row in rows], labels)
+    repeats = count_repeats(rows)
+    warning = (
+        f"Of the {len(rows):,} rows, {repeats:,} repeated an earlier {outcome.test.modality}. "
+        "Each counts once, or, where its copies' labels differ, as wrong under each label."
+    )
     summary = summarise(outcome, radius, requirements=requirements) | {
         "data": dict.fromkeys(_UNSIGNED_OF_THE_DATA) | {"test_digest": test_digest},
         "resize": None,
@@ -88,9 +123,8 @@ def signed_report(
         "hosted_as": first.get("classifier"),
         "signed_at": signed_at.isoformat(),
         "client_version": client_version,
-        "warnings": [f"{copies:,} of the inputs repeat another, and count again."]
-        if copies
-        else [],
+        "repeats": repeats,
+        "warnings": [warning] if repeats else [],
     }
     return Report.of(outcome, summary, outcome.marks(radius=radius), date=time_text(signed_at))
 
@@ -115,13 +149,22 @@ def checked_report(
             return None, [f"{SUMMARY_FILE}: it is not as `reaas predict` wrote it"]
         faults = [*_differences(stored, report.summary, f"{SUMMARY_FILE}: ")]
     if REPORT_FILE in present and not faults:
-        page = (folder / REPORT_FILE).read_text(encoding="utf-8", errors="replace")
-        if page.splitlines() != report.page().splitlines():
-            faults.append(
-                f"{REPORT_FILE}: it is not the page that the certificates give. It was changed, or "
-                "another release wrote it; --report FILE.html gives you a true one in its place"
-            )
+        faults += _page_faults(folder / REPORT_FILE, report)
     return report, faults
+
+
+def _page_faults(path: Path, report: Report) -> Iterator[str]:
+    """The whole page is compared: one more sentence, or one rule of style, could hide a figure."""
+    stored = path.read_text(encoding="utf-8", errors="replace").splitlines()
+    pairs = enumerate(zip_longest(stored, report.page().splitlines()), start=1)
+    if line := next((number for number, (own, true) in pairs if own != true), None):
+        cause = "It was changed"
+        if (writer := report.summary["client_version"]) != reaas.__version__:
+            cause += f", or reaas {writer} worded it otherwise than this {reaas.__version__} does"
+        yield (
+            f"{REPORT_FILE}: from line {line:,}, it is not the page that the certificates give. "
+            f"{cause}. The other files pass: add --report FILE.html, and read that page instead"
+        )
 
 
 def _as_asked(rows: Sequence[Claims], stored: dict[str, Any]) -> Report:

@@ -130,6 +130,8 @@ def predict(
     client.progress.say(f"{found.queries:,} queries" + (f"; saved in {out}" if out else ""))
     if labels is not None:
         report = signed_report(rows_of(found, labels), requirements)
+        for warning in report.summary["warnings"]:
+            client.progress.say(warning)
         rows = figure_rows(report.summary)
         if out:
             report.save(out)
@@ -192,7 +194,8 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Check, offline, that every row is what the provider signed, and work the figures out."""
-    from reaas.certification.evidence import checked_report
+    from reaas.certification.evidence import checked_report, count_repeats
+    from reaas.certification.report import REPORT_FILE
     from reaas.sdk.checking import check_file, check_folder, read_keys
 
     if page:
@@ -220,6 +223,10 @@ def check(
             ("Radius", floored(claims[0]["radius"], 4)),
         ]
         rows += [("Stated label", claims[0]["stated_label"])] if report else []
+    if repeats := count_repeats(claims):
+        rows.append(("Repeats", f"{repeats:,} of them; a repeated input is no further evidence"))
+    if page and (folder / REPORT_FILE).exists():
+        rows.append((REPORT_FILE, f"not checked: read {page} instead"))
     print_table(
         [
             *rows,

@@ -93,9 +93,10 @@ class Run:
 
     @cached_property
     def order(self) -> list[int]:
-        """Its rows in an order that every run on the same test data shares."""
+        """Its rows, less copies, in an order that every run on the same test data shares."""
         digests, labels = self.outcome.input_digests, self.outcome.test.labels
-        return sorted(range(len(digests)), key=lambda row: (digests[row], labels and labels[row]))
+        rows = {(digest, labels and labels[row]): row for row, digest in enumerate(digests)}
+        return [rows[key] for key in sorted(rows)]
 
     def sought(self, radius: float) -> bool:
         """By noise, no proof is sought beyond the radius that was asked for."""
@@ -105,9 +106,9 @@ class Run:
 def have_same_inputs(runs: Sequence[Run]) -> bool | None:
     """With the same labels, in any order. None if an older run, which has no digest, may differ."""
     digests = {run.summary.data.test_digest for run in runs}
-    if len(digests - {None}) > 1 or len({run.summary.count for run in runs}) > 1:
-        return False
-    return None if None in digests and len(runs) > 1 else True
+    if None not in digests or len(runs) == 1:
+        return len(digests) == 1
+    return False if len(digests) > 2 or len({run.summary.count for run in runs}) > 1 else None
 
 
 def open_runs(folders: Sequence[Path]) -> list[Run]:
@@ -144,8 +145,7 @@ def _open_signed(folder: Path, name: str) -> Run:
     """The folder's own keys show that it is whole, though not who signed it."""
     found = check_folder(folder, PublicKeys.read(folder / KEYS_FILE))
     rows = [*found.claims.values()]
-    faults = [fault for fault in found.faults if fault not in found.repeats]
-    for fault in faults or checked_report(folder, rows, with_page=False)[1]:
+    for fault in found.faults or checked_report(folder, rows, with_page=False)[1]:
         raise ReaasError(f"{folder} does not pass `reaas check`, for {fault}")
     summary = RunSummary.model_validate(signed_report(rows).summary)
     return Run(name, summary, signed_outcome(rows), is_signed=True)

@@ -41,7 +41,6 @@ class Findings:
 
     claims: dict[int, Claims] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
-    repeats: list[str] = field(default_factory=list)  # those faults that are the data's own
     is_alone: bool = False  # one certificate, which says nothing of any other
 
     @property
@@ -113,8 +112,7 @@ def _checked_together(found: Findings, inputs: Dataset | None) -> Findings:
     is_whole = not found.faults
     if is_whole:
         found.faults += [*_set_faults(found.claims)] or _run_faults(found.claims)
-        found.repeats = [*_repeats(found.claims)]
-        found.faults += found.repeats
+        found.faults += _repeated_ids(found.claims)
     if inputs is not None:
         found.faults += _input_faults(found.claims, inputs, is_whole)
     return found
@@ -175,15 +173,11 @@ def _set_faults(signed: dict[int, Claims]) -> Iterator[str]:
                 yield f"{row}: a row is missing after it; {job} had {count:,} inputs"
 
 
-def _repeats(signed: dict[int, Claims]) -> Iterator[str]:
-    """A row that is there twice counts twice, and may be the better of two tries."""
-    firsts: dict[tuple[str, str], int] = {}
+def _repeated_ids(signed: dict[int, Claims]) -> Iterator[str]:
+    firsts: dict[str, int] = {}
     for number, claims in signed.items():
-        for name, noun in (("input_id", "id"), ("input_sha256", "input")):
-            if (first := firsts.setdefault((name, claims[name]), number)) != number:
-                row = _named(number, claims["input_id"])
-                yield f"{row}: it repeats the {noun} of row {first:,}"
-                break
+        if (first := firsts.setdefault(claims["input_id"], number)) != number:
+            yield f"{_named(number, claims['input_id'])}: it repeats the id of row {first:,}"
 
 
 def _run_of(signed: dict[int, Claims]) -> re.Match[str] | None:
