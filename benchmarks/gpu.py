@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.client_runs import print_row
 from benchmarks.support.servers import wait_until
 from benchmarks.support.stack import running_stack
-from benchmarks.support.tiny import random_images
+from benchmarks.support.tiny import random_images, save_tiny_encoder
 from benchmarks.views import VIEWS
 from models.bundled import bundled_encoders
 from models.ready import READY_MADE
@@ -29,6 +29,7 @@ from service.registration import register
 
 WORKERS = ("quick", "search")
 BOUNDED, PHOTOS, SYNONYMS, TEXTS = "lipschitz-v1", "photo-layers", "sst2-pooled", "text-small"
+SEARCHED = "tiny"  # a search through a bundled encoder can take a processor a minute
 # Differences, as shares of an answer's length. A search may stop anywhere within its tolerance.
 FLOAT64, FLOAT32, BFLOAT16, SEARCH = 2e-7, 1e-5, 0.05, 0.03
 # Fresh noise, and votes that bfloat16 may turn, agree only roughly.
@@ -79,11 +80,11 @@ def checks(count, others=()):
         return client.f2iperturb(inputs, [0.2] * count, encoder=encoder, method=method)[None]
 
     def attacked(client):
-        job = client.submit_f2iperturb(pixels, [0.2] * count, encoder=BOUNDED, attack=True)
+        job = client.submit_f2iperturb(pixels, [0.2] * count, encoder=SEARCHED, attack=True)
         return job.results().column("attack_radius")[None]
 
     def verified(client, verifier):
-        found = client.verify(pixels, encoder=BOUNDED, negatives=1, verifier=verifier)
+        found = client.verify(pixels, encoder=SEARCHED, negatives=1, verifier=verifier)
         return found.column("radius")[None]
 
     for encoder, inputs, allowed in [
@@ -98,12 +99,12 @@ def checks(count, others=()):
         yield Check("views", encoder, partial(views, encoder=encoder), allowed)
     for encoder, draws in (BOUNDED, 200), (PHOTOS, 16):
         yield Check("samples", encoder, partial(mean_draws, encoder=encoder, draws=draws), VOTES)
-    for method in "lipschitz", "crown", "local":
-        ask = partial(radii, inputs=grey, encoder=BOUNDED, method=method)
+    for method, encoder in ("lipschitz", BOUNDED), ("crown", SEARCHED), ("local", SEARCHED):
+        ask = partial(radii, inputs=grey, encoder=encoder, method=method)
         yield Check("f2iperturb", method, ask, SEARCH)
     yield Check("f2iperturb", "attack", attacked, SEARCH)
     yield Check("f2iperturb", SYNONYMS, partial(radii, inputs=texts, encoder=SYNONYMS), FLOAT64)
-    for verifier in "lipschitz", "crown":
+    for verifier in "lipschitz", "crown", "beta-crown":
         yield Check("verifications", verifier, partial(verified, verifier=verifier), SEARCH)
     for certifier, labelled, fields, allowed in [
         ("noise", labelled_images, {"encoder": BOUNDED, "radius": 0.25}, SEARCH),
@@ -155,11 +156,12 @@ def answers_on(device, stack, all_checks):
     wait_until(have_started, f"workers on {device}", 180)
     client, answers = Client(stack.url, stack.key("alice")), []
     for check in all_checks:
+        print(f"{device}: {check.kind}, {check.name}", file=sys.stderr)
         started, found = time.perf_counter(), None
         try:
             found = np.asarray(check.ask(client), np.float64)
         except ReaasError as error:
-            print(f"{check.kind}, {check.name}, on {device}: {error}", file=sys.stderr)
+            print(f"It failed: {error}", file=sys.stderr)
         answers.append((found, time.perf_counter() - started))
     stack.stop(*WORKERS)
     return answers
@@ -178,6 +180,7 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         running_stack(Path(folder), encoders=files | others, parts=("api", "scheduler")) as stack,
     ):
+        stack.add_encoder(SEARCHED, save_tiny_encoder(stack.home / "tiny.safetensors"))
         for name in PHOTOS, TEXTS:
             register(stack.database, name, READY_MADE[name].prepare())
         sides = [answers_on(device, stack, all_checks) for device in ("cpu", arguments.device)]

@@ -66,7 +66,6 @@ def _image_facts(
     draw = partial(encoder.noisy_features, block, 0.25)
     with running(), one_thread():
         _check_features(partial(encoder.features, pixels[:2]))
-        draw()
         costs = {"features": _seconds(partial(encoder.features, pixels)) / count}
         costs["samples"] = _seconds(draw) / len(block)
     return EncoderFacts(
@@ -97,6 +96,7 @@ def _check_features(of_two_inputs: Callable[[], np.ndarray]) -> None:
 
 def _seconds(work: Callable[[], object]) -> float:
     """Processor time, so that a busy machine does not raise an estimate."""
+    work()  # the first block of a shape also compiles and records
     started = time.process_time()
     work()
     return max(time.process_time() - started, 1e-5)
