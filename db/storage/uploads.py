@@ -204,10 +204,11 @@ def open_upload(database: Database, upload_id: str, checkpoint: Callable[[], Non
     """An upload as the data set that it was. `checkpoint` is called between its reads."""
     with database.reading() as connection:
         upload = connection.execute(select(uploads).filter_by(id=upload_id)).first()
-        ids = read_ids(connection, upload_id, 0, upload.count) if upload else []
+        count = upload._mapping["count"] if upload else 0
+        ids = read_ids(connection, upload_id, 0, count)
         query = select(blocks.c.start).filter_by(upload_id=upload_id).order_by(blocks.c.start)
         starts = connection.scalars(query).all()
-    if upload is None or len(ids) < upload.count:
+    if upload is None or len(ids) < count:
         raise not_found("upload", upload_id)
 
     def fetch(positions: Sequence[int]) -> Iterator[RawInput]:

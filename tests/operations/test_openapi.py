@@ -86,7 +86,8 @@ class Grounding:
             submit(http, "predictions", inputs=mixed, classifier=self._owned["/v1/classifiers"]),
         ]
         self._labelled = {"upload": stored(http, zip_of(photos(8)))["id"], "classifier": "trained"}
-        self._training = submit(http, "trainings", **self._labelled, threat="sticker")
+        sticker = {"threat": "sticker", "encoder": "tiny"}
+        self._training = submit(http, "trainings", **self._labelled, **sticker)
         service.work()
         self._jobs = itertools.cycle([*jobs, self._training])
 
