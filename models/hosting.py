@@ -174,7 +174,7 @@ class _SharingRunners(_Runners):
         rows, results = shared.find(words), Results.blank(words)
         if missing := [place for place, word in enumerate(words) if word not in rows]:
             new = [words[place] for place in missing]
-            found = super()._results(kind, replace(request, inputs=new, indices=missing))
+            found = super()._results(kind, replace(request, inputs=[*new], indices=missing))
             results.insert(missing, found)
             assert found.features is not None
             shared.new.update(zip(new, map(np.ndarray.tobytes, found.features), strict=True))

@@ -72,7 +72,7 @@ def settle_shared_charges(connection: Connection, job: JobRow, part: ResultPart)
 
 def read_shared(connection: Connection, job_id: str, names: Sequence[str]) -> dict[str, bytes]:
     """The features of those that the job has paid for, and kept."""
-    named, found = {_mark(name): name for name in names}, {}
+    named, found = {_mark(name): name for name in names}, dict[str, bytes]()
     kept = select(charges.c.mark, charges.c.features).filter_by(job_id=job_id)
     marks = list(named)
     for start in range(0, len(marks), _MARKS_A_READ):

@@ -187,8 +187,8 @@ def test_auto_goes_on_with_the_best_encoder_and_buys_its_sample_once(
     assert [trial["encoder"] for trial in summary["encoder_trials"]] == ["flat", "narrow"]
     assert summary["acr"] == pytest.approx(first[1]["acr"])
     spent = {row.encoder: row.queries for row in client.usage(by="encoder")}
-    assert spent == {"flat": 380 + 30, "narrow": 120 + 30}
-    assert summary["queries_spent"]["choosing_encoder"] == 180
+    assert spent == {"flat": 380 + 30, "narrow": 60}  # which its probe rules out
+    assert summary["queries_spent"]["choosing_encoder"] == 90
 
 
 @pytest.mark.parametrize(
