@@ -71,12 +71,13 @@ def test_released_folders_are_compared_without_torch_or_a_service(tmp_path):
 
 
 @pytest.mark.parametrize(("more", "verdict"), [(5, "may be chance"), (6, "more than chance")])
-def test_a_lead_is_judged_on_the_inputs_where_the_runs_differ(tmp_path, more, verdict):
+def test_a_lead_is_judged_on_the_inputs_where_the_runs_differ(tmp_path, capsys, more, verdict):
     """Five wins to none has a two-sided chance of 2/32, and six of 2/64."""
     behind = saved_run(tmp_path / "a" / "out", [1.0] * 10 + [0.5] * 10)
     ahead = saved_run(tmp_path / "b" / "out", [1.0] * (10 + more) + [0.1] * (10 - more))
     page = page_of([behind, ahead, behind / ".." / "out"], tmp_path / "page.html")
     assert f"b/out</bdi> certifies the most: {(10 + more) / 20:.1%}, against 50.0%" in page
+    assert ("b/out certifies the most" in capsys.readouterr().out) == (more == 6)
     assert verdict in page and "2 runs" in page and 'class="notice' not in page
     assert "<bdi>=a</bdi>" in page and "<bdi>'b</bdi>" in page
 

@@ -95,6 +95,9 @@ def test_data_with_copies_passes_and_is_paired_with_a_run_on_it(client, command,
     reaas.certify(None, "test.npz", "local", client=client, head_from=first[0])
     command("compare local signed --fail-if-worse --json both.json")
     assert json.loads((tmp_path / "both.json").read_text())["groups"][0]["same_inputs"]
+    assert "3 of those tested are copies" in (tmp_path / "local/report.html").read_text()
+    with pytest.raises(ReaasError, match="nothing in it is signed"):
+        command("check local --keys keys.json")
     for name in ("results.csv", "certificates.jsonl"):
         lines = (tmp_path / "signed" / name).read_text().splitlines()
         (tmp_path / "signed" / name).write_text("\n".join(lines[:-1]))
@@ -160,7 +163,7 @@ def test_predict_takes_requirements(client, command, tmp_path):
     command(f"{PREDICT} --require accuracy=0.1")
     command(f"{PREDICT} --out signed --radius 9 --require certified=0.1", status=3)
     assert "misses what the client required" in (tmp_path / "signed/report.html").read_text()
-    assert "MISSED" in command("check signed --keys keys.json").stdout
+    assert "MISSED, with 0 at a radius of 9" in command("check signed --keys keys.json").stdout
 
 
 def test_an_input_that_fails_counts_as_wrong(command, tmp_path):

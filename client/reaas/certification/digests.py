@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,12 @@ def data_digest(inputs: Sequence[str], labels: Sequence[str] | None) -> str:
     """Of every input with its label, as often as it occurs. Ids and order have no part in it."""
     rows = sorted(zip(inputs, labels or [""] * len(inputs), strict=True))
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def count_repeats(inputs: Iterable[str]) -> int:
+    """How many of these digests are that of an earlier input."""
+    known = [*filter(None, inputs)]
+    return len(known) - len(set(known))
 
 
 def classifier_digest(folder: Path, method: "Method") -> str | None:

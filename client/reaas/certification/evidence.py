@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import reaas
-from reaas.certification.digests import data_digest
+from reaas.certification.digests import count_repeats, data_digest
 from reaas.certification.outcome import SUMMARY_FILE, Outcome, without_inputs
 from reaas.certification.report import REPORT_FILE, Report
 from reaas.certification.requirements import Requirement, check_requirements, parse_requirements
@@ -46,11 +46,6 @@ def rows_of(found: Predictions, labels: Sequence[str]) -> list[Claims]:
         claims or {"input_id": answer.id, "error": answer.error, "stated_label": label}
         for claims, answer, label in zip(found.claims(), found, labels, strict=True)
     ]
-
-
-def count_repeats(rows: Sequence[Claims]) -> int:
-    digests = [row["input_sha256"] for row in rows if "input_sha256" in row]
-    return len(digests) - len(set(digests))
 
 
 def _counted_once(rows: Sequence[Claims]) -> list[Claims]:
@@ -108,8 +103,8 @@ def signed_report(
     check_requirements(requirements, outcome.test.labels)
     signed_at = datetime.fromtimestamp(max(row["iat"] for row in signed), UTC)
     labels = outcome.test.labels and [row["stated_label"] for row in rows]
-    test_digest = data_digest([row.get("input_sha256", "") for row in rows], labels)
-    repeats = count_repeats(rows)
+    digests = [row.get("input_sha256", "") for row in rows]
+    test_digest, repeats = data_digest(digests, labels), count_repeats(digests)
     warning = (
         f"Of the {len(rows):,} rows, {repeats:,} repeated an earlier {outcome.test.modality}. "
         "Each counts once, or, where its copies' labels differ, as wrong under each label."

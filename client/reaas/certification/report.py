@@ -17,6 +17,7 @@ from reaas.certification.classes import (
     weakest_first,
 )
 from reaas.certification.curves import falling_curves
+from reaas.certification.digests import count_repeats
 from reaas.certification.outcome import Outcome, save_summary
 from reaas.data import RawInput
 from reaas.report.charts import ReportChart, number_axis
@@ -79,6 +80,7 @@ class Report:
             "details": outcome.details,
             "stopped_at": outcome.stopped_at,
             "labelled": labels is not None,
+            "copies": count_repeats(outcome.input_digests),
             "lead": lead,
             "right": Share.of(outcome.counted),
             "certified": certified,

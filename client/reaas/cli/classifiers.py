@@ -194,7 +194,8 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Check, offline, that every row is what the provider signed, and work the figures out."""
-    from reaas.certification.evidence import checked_report, count_repeats
+    from reaas.certification.digests import count_repeats
+    from reaas.certification.evidence import checked_report
     from reaas.certification.report import REPORT_FILE
     from reaas.sdk.checking import check_file, check_folder, read_keys
 
@@ -223,7 +224,7 @@ def check(
             ("Radius", floored(claims[0]["radius"], 4)),
         ]
         rows += [("Stated label", claims[0]["stated_label"])] if report else []
-    if repeats := count_repeats(claims):
+    if repeats := count_repeats(row["input_sha256"] for row in claims):
         rows.append(("Repeats", f"{repeats:,} of them; a repeated input is no further evidence"))
     if page and (folder / REPORT_FILE).exists():
         rows.append((REPORT_FILE, f"not checked: read {page} instead"))
@@ -280,7 +281,7 @@ def _row(prediction: "Prediction", needed: float | None) -> list[object]:
     if prediction.radius is None or prediction.threat is None:
         return [prediction.id, "(failed)", None, *([False] if needed else []), None, None]
     threat, label = THREATS[prediction.threat], prediction.label
-    radius = f"{prediction.radius}{threat.unit}" if threat.whole else floored(prediction.radius, 4)
+    radius = threat.amount(prediction.radius) if threat.whole else floored(prediction.radius, 4)
     holds = [bool(threat.covers(np.array(prediction.radius), needed))] if needed else []
     label = f"({prediction.declined})" if label is None else label
     return [prediction.id, label, radius, *holds, prediction.guess, prediction.confidence]

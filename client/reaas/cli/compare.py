@@ -94,4 +94,8 @@ def _print_group(group: "RunGroup") -> None:
     own = (f"{run.name}: {line}" for run in group.runs for line in run.summary.warnings or ())
     for line in (*group.obstacles, *own):
         print(printable(line))
+    if group.best:
+        print(printable(f"{group.best.name} certifies the most, by more than chance explains."))
+    elif len(group.runs) > 1:
+        print("Overall, none of these can be called the best.")
     print()

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from reaas.progress import printable
-from reaas.report.radius_text import floored_places
+from reaas.report.radius_text import floored_places, radius_name
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
@@ -30,9 +30,8 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
     unit = THREATS[summary["threat"]].unit
     rows = [("Test inputs", f"{summary['count']:,}")]
-    rows += [
-        (name.title(), f"{summary[name]:,}") for name in ("failed", "abstained") if summary[name]
-    ]
+    counts = {"Failed": summary["failed"], "Declined": summary["abstained"]}
+    rows += [(name, f"{count:,}") for name, count in counts.items() if count]
     if summary["accuracy"] is None:
         shares, mean = summary["certified_share"], ("Mean radius", summary["mean_radius"])
         rows.append(("Accuracy", "unknown: the test inputs have no labels"))
@@ -57,6 +56,8 @@ def figure_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Certified / attacked", f"{share:.1%} (median)"))
     for entry in summary.get("requirements", ()):
         verdict = f"{'met' if entry['met'] else 'MISSED'}, with {entry['value']:.4g}"
+        if entry["figure"].startswith("certified"):
+            verdict += f" at a radius of {radius_name(summary['certified_at'])}"
         rows.append((f"Required {entry['figure']}={entry['least']:g}", verdict))
     return rows
 

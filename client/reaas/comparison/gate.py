@@ -47,16 +47,15 @@ def _differences(
 ) -> Iterator[Difference]:
     """Exact and one-sided: McNemar's test on the same inputs, and else Fisher's."""
     is_paired = have_same_inputs([first, last])
-    tables = [_table(run, radius, run.order if is_paired else slice(None)) for run in (first, last)]
+    tables = [_table(run, radius, slice(None)) for run in (first, last)]
+    pairs = [_table(run, radius, run.order) for run in (first, last) if is_paired]
     for name in names:
         for figure in ("accuracy", "certified"):
-            before, after = (
-                table[figure] if name is None else table[figure][table["label"] == name]
-                for table in tables
-            )
+            before, after = (_column(table, figure, name) for table in tables)
             terms: tuple[float, ...]  # of the law that an equally good run's score follows
             if is_paired:
-                score, law, terms = (after & ~before).sum(), binom, ((before ^ after).sum(), 0.5)
+                old, new = (_column(table, figure, name) for table in pairs)
+                score, law, terms = (new & ~old).sum(), binom, ((old ^ new).sum(), 0.5)
             else:
                 both = np.append(before, after)
                 score, law, terms = after.sum(), hypergeom, (len(both), both.sum(), len(after))
@@ -71,6 +70,10 @@ def _table(run: Run, radius: float, rows: list[int] | slice) -> dict[str, np.nda
         "accuracy": run.outcome.counted[rows],
         "certified": run.outcome.certified(radius)[rows],
     }
+
+
+def _column(table: dict[str, np.ndarray], figure: str, name: str | None) -> np.ndarray:
+    return table[figure] if name is None else table[figure][table["label"] == name]
 
 
 def _beyond_chance(differences: Sequence[Difference], level: float) -> list[Difference]:

@@ -61,6 +61,11 @@ def read_keys(path: Path, folder: Path) -> PublicKeys:
 
 
 def check_folder(folder: Path, keys: PublicKeys, inputs: Dataset | None = None) -> Findings:
+    if folder.is_dir() and not (folder / CERTIFICATES_FILE).exists():
+        raise ReaasError(
+            f"{folder} has no {CERTIFICATES_FILE}, so nothing in it is signed; "
+            "ask for the --out of `reaas predict`"
+        )
     found = Findings()
     rows = zip_longest(_rows(folder / RESULTS_FILE), _lines(folder / CERTIFICATES_FILE))
     for number, (row, line) in enumerate(rows, start=1):
