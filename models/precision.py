@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {F.linear, F.conv2d, F.scaled_dot_product_attention, torch.matmul, Tensor.matmul}
-_ONEDNN, _ALONE = torch.ops.mkldnn, ("none", [], "")  # with no activation fused in
+_ONEDNN = torch.ops.mkldnn
+_ALONE: tuple = ("none", [], "")  # with no activation fused in
 _PACKED_FOR_ROWS = 512  # fixed, so that a weight's layout does not follow from its first block
 # oneDNN compiles and keeps about a megabyte for each count of tokens, so only multiples reach it.
 TOKENS_A_STEP = 16

@@ -30,7 +30,7 @@ def run_features(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
         for positions, pixels in same_sized_blocks(request, result, encoder.block_size):
             yield from zip(positions, encoder.front_of(pixels).forward(pixels), strict=True)
 
-    def network(images: Sequence[Tensor]) -> Tensor:
+    def network(images: tuple[Tensor, ...]) -> Tensor:
         return encoder.forward(torch.stack(images))
 
     found = rows_in_blocks(encoder, request, result, each_image(), network, encoder.block_size)
@@ -67,7 +67,7 @@ def _samples(
                 result.values[position].update(draws=len(keys), scale=scale)
                 yield from ((position, image, key) for key in keys)
 
-    def network(images: Sequence[Tensor], keys: Sequence[bytes]) -> Tensor:
+    def network(images: tuple[Tensor, ...], keys: Sequence[bytes]) -> Tensor:
         return encoder.noisy_features(noisy_copies(torch.stack(images), keys, sigma), sigma)
 
     return rows_in_blocks(encoder, request, result, each_draw(), network, encoder.full_block_size)

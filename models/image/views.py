@@ -29,7 +29,7 @@ _BAND_VALUES = 2**20
 def run_views(encoder: PixelEncoder, request: ChunkRequest) -> ChunkResult:
     result = ChunkResult.blank(len(request.inputs))
 
-    def network(images: Sequence[Tensor]) -> Tensor:
+    def network(images: tuple[Tensor, ...]) -> Tensor:
         return encoder.view_features(torch.stack(images))
 
     views = _each_view(encoder, request, result)

@@ -19,7 +19,11 @@ from models.precision import Kernels
 
 # These tell nothing of a tensor's values. `__get__` is any property, such as `shape`.
 _QUESTIONS = {"__get__", "__len__", "dim", "is_contiguous", "is_floating_point", "numel", "size"}
-_IN_PLACE = {Tensor.add: Tensor.add_, Tensor.mul: Tensor.mul_, F.gelu: torch.ops.aten.gelu_}
+_IN_PLACE: dict[Callable, Callable] = {
+    Tensor.add: Tensor.add_,
+    Tensor.mul: Tensor.mul_,
+    F.gelu: torch.ops.aten.gelu_,
+}
 
 
 class Replayed:
@@ -36,9 +40,10 @@ class Replayed:
             return self._runs[layout](*inputs)
         with _Recording(inputs) as recording:
             output = self.directly(*inputs)
-        # A repeat differs if the function changed one of its constants after using it.
-        is_faithful = recording.end_at(output) and torch.allclose(
-            recording.repeat(*inputs), output, rtol=0, atol=0, equal_nan=True
+        # Compiled code, or a constant that changes, would pass unseen. Other inputs show them.
+        others = [*map(_random_like, inputs)]
+        is_faithful = recording.end_at(output) and torch.equal(
+            recording.repeat(*others), self.directly(*others)
         )
         self._runs[layout] = recording.repeat if is_faithful else self.directly
         return output
@@ -126,8 +131,9 @@ class _Recording(TorchFunctionMode):
 
 
 def _swapped(value: Any, table: Any, kind: type) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)([_swapped(part, table, kind) for part in value])
+    if isinstance(value, list | tuple):
+        parts = [_swapped(part, table, kind) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
     return table.get(value, value) if isinstance(value, kind) else value
 
 
@@ -135,6 +141,10 @@ def _tensors(value: Any) -> list[Tensor]:
     if isinstance(value, list | tuple):
         return [tensor for part in value for tensor in _tensors(part)]
     return [value] if isinstance(value, Tensor) else []
+
+
+def _random_like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor).uniform_(generator=torch.Generator(tensor.device))
 
 
 def _layout(tensor: Tensor) -> tuple:

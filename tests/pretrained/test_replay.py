@@ -41,18 +41,27 @@ def changing_a_constant(x):
     return moved + step.add_(1)
 
 
+def out_of_sight(x):
+    with torch._C.DisableTorchFunction():  # as compiled code is
+        doubled = 2 * x
+    return x + doubled
+
+
 def ignoring_its_input(x):
     return torch.ones(4)
 
 
-STEERED = [branching, reading_a_number, counting, through_numpy, filling_a_constant]
+STEERED = [branching, reading_a_number, counting, through_numpy]
+UNSEEN = [filling_a_constant, changing_a_constant, out_of_sight, ignoring_its_input]
 
 
-@pytest.mark.parametrize("function", [plain, *STEERED, changing_a_constant, ignoring_its_input])
+@pytest.mark.parametrize("function", [plain, *STEERED, *UNSEEN])
 def test_any_later_input_gets_the_function_s_own_answer(function):
     calls = []
     replayed = Replayed(lambda x: calls.append(len(x)) or function(x), torch.device("cpu"))
     for rows, sign in (3, 1), (3, -1), (2, 1), (3, 1), (2, -1):
         x = sign * torch.rand(rows, 4, generator=torch.Generator().manual_seed(len(calls)))
         assert torch.equal(function(x), replayed(x))
-    assert calls == ([3, 2] if function is plain else [3, 3, 2, 3, 2])
+    calls.clear()
+    replayed(x)
+    assert calls == ([] if function is plain else [2])
