@@ -184,7 +184,7 @@ def test_a_radius_in_words_is_a_whole_number(client, tmp_path):
         ({"sigma": 0.5, "certifier": "margin"}, "--sigma has no meaning for the margin certifier"),
         ({"certifier": "crown", "tradeoff": 0.1}, "--tradeoff has no meaning for the crown"),
         ({"certifier": "nope"}, "no certifier 'nope'; choose from margin"),
-        ({"threat": "nope"}, "--threat is one of l2, "),
+        ({"threat": "nope"}, "--threat is one of sticker, l2, "),
         ({"threat": "edits", "certifier": "margin"}, "edits is not what the margin certifier"),
         ({"threat": "synonyms"}, "synonyms does not apply to images"),
         ({"radius": "a lot"}, "--radius takes numbers"),

@@ -7,11 +7,9 @@ import pytest
 import torch
 
 from api.console import radius
-from api.pages.fears import FEARS
 from db.catalog import encoders
 from models.files import save_encoder
 from reaas.certification.methods.edits.votes import word_offsets
-from reaas.certification.threats import THREATS
 from reaas.report.radius_text import ceiled
 from tests.hosted.heads import altered, head_file, host
 from tests.operations.signing_in import csrf, session
@@ -99,7 +97,3 @@ def test_a_change_is_shown_in_the_words_of_the_head(
     page = console.post("/console/classifiers/topics", data=form).headers["Location"]
     service.work()
     assert f"<del>{replaced}</del>" in console.get(page).text
-
-
-def test_every_threat_has_a_customers_words(service):
-    assert FEARS.keys() == THREATS.keys()

@@ -39,7 +39,7 @@ class TrainingRequest(JobRequest):
     classifier: Name = Field(description="The name to host it under.")
     test_upload: Name | None = Field(None, description="Else a part of each class is held out.")
     split: Finite | None = Field(None, description="That part; 0.2 by default.")
-    threat: Name | None = Field(None, description="l2, sticker, poison, edits or synonyms.")
+    threat: Name | None = Field(None, description="What you fear, such as `sticker` or `edits`.")
     radius: Finite | Name | None = Field(
         None, description="How much of it to rule out, such as 0.5, `36/255` or `14%`."
     )

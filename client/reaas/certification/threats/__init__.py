@@ -6,5 +6,5 @@ from reaas.certification.threats.threat import Threat as Threat
 
 THREATS: dict[str, Threat] = {
     name: import_module(f"{__name__}.{name}").THREAT
-    for name in ("l2", "synonyms", "edits", "sticker", "poison")
+    for name in ("sticker", "l2", "edits", "synonyms", "poison")  # as the console offers them
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
+from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, Fear, WordThreat
 from reaas.data import Dataset, RawInput
 from reaas.sdk.results import Results
 from reaas.words import split_words
@@ -25,6 +25,13 @@ class WordEdits(WordThreat):
     default_radius = 2
     advice_near_chance = (
         "The encoder may not know the language, or single words may not tell the class."
+    )
+    fear = Fear(
+        name="edits of any words",
+        title="Reworded or misspelt text",
+        promise="A proven answer stays, whichever words are inserted, deleted or replaced.",
+        measure="Words edited",
+        usual_radius="2",
     )
 
     def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reaas.certification.threats.pixel_changes import ChangedImage, changed_image, everyday_sizes
-from reaas.certification.threats.threat import Threat
+from reaas.certification.threats.threat import Fear, Threat
 from reaas.data import Dataset, RawInput
 from reaas.report.intervals import Share
 from reaas.report.radius_text import floored
@@ -24,6 +24,14 @@ _SHAPE = ("width", "height", "channels")
 
 class L2(Threat):
     name, axis = "l2", "Size of the change (L2)"
+    fear = Fear(
+        name="changes to pixels",
+        title="Invisible changes to pixels",
+        promise="On a colour image of 100 x 100 pixels, a size of 0.5 moves every value by less "
+        "than one of its 255 levels.",
+        measure="The size of the change (L2)",
+        usual_radius="0.5",
+    )
 
     def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
         return (radii > radius) | (radius == 0)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reaas.certification.threats.threat import Threat
+from reaas.certification.threats.threat import Fear, Threat
 from reaas.data import RawInput
 from reaas.sdk.results import Results
 
@@ -20,6 +20,14 @@ class Poison(Threat):
     is_usual, whole, default_radius = False, True, 5
     usual_unknown = 0.0  # that test learns from all the rows, so poison could withhold any answer
     advice_near_chance = "The encoder may not suit these classes, or the partitions are too small."
+    fear = Fear(
+        name="bad training data",
+        title="Bad rows in the training data",
+        promise="A proven answer is the same with that many rows added, removed or relabelled. "
+        "Each class needs several times as many.",
+        measure="Bad rows",
+        usual_radius="5",
+    )
 
     def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
         return radii >= radius

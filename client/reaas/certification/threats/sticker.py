@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from reaas.certification.threats.threat import Threat
+from reaas.certification.threats.threat import Fear, Threat
 from reaas.data import RawInput, to_pixels
 from reaas.errors import InputError, OptionError
 from reaas.report.radius_text import radius_name
@@ -58,6 +58,13 @@ class Picture:
 class Sticker(Threat):
     name, axis = "sticker", "The sticker's side, as a share of the image's"
     is_usual, default_radius, is_graded = False, USUAL_SIDE, False
+    fear = Fear(
+        name="stickers",
+        title="A sticker, a stain, something in the way",
+        promise="Nothing inside one rectangle, anywhere, can turn a proven answer into another.",
+        measure="Its side, as a share of the image's",
+        usual_radius="14%",
+    )
 
     def covers(self, radii: np.ndarray, radius: float) -> np.ndarray:
         return radii >= radius

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, WordThreat
+from reaas.certification.threats.threat import WORDS_SHOWN, ChangedText, Fear, WordThreat
 from reaas.data import RawInput
 from reaas.sdk.results import Results
 
@@ -24,6 +24,13 @@ class SynonymSwaps(WordThreat):
     advice_near_chance = (
         "A synonym encoder knows only the task that it was trained for, which for sst2-pooled is "
         "English sentiment. For other tasks, use a pretrained encoder such as text-small."
+    )
+    fear = Fear(
+        name="listed synonyms",
+        title="Words swapped for synonyms",
+        promise="It covers only the synonyms that the encoder lists, and no typo or added word.",
+        measure="Words swapped",
+        usual_radius="2",
     )
 
     def in_words(self, certificates: Sequence[dict[str, Any]]) -> str:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,10 +22,22 @@ WORDS_SHOWN = 90
 ChangedText = list[tuple[str, str | None]]
 
 
+@dataclass(frozen=True)
+class Fear:
+    """A threat in a customer's words, for the console."""
+
+    name: str
+    title: str
+    promise: str
+    measure: str  # what its radius counts
+    usual_radius: str
+
+
 class Threat(ABC):
     """The changes that a radius rules out. Its sentences are in `NAME.html`."""
 
     name: str
+    fear: Fear
     modalities: Sequence[str] = ("image",)
     is_usual = True  # whether --radius may mean it without --threat
     default_radius: float | None = None  # when it is asked for without --radius
