@@ -30,8 +30,8 @@ def test_a_forecast_is_said_but_not_reported(client, command, tmp_path, monkeypa
     (tmp_path / "head.safetensors").write_bytes(file_of(head, words.digest))
     (tmp_path / "short.csv").write_text("text\ngood film\nbad plot\n")
     command("certify --from . --test short.csv --out run")
-    assert any("Expect few" in line for line in said)
-    assert "Expect few" not in (tmp_path / "run/report.html").read_text()
+    assert any("texts are short for" in line for line in said)
+    assert "texts are short for" not in (tmp_path / "run/report.html").read_text()
 
 
 def test_warnings_are_in_the_verdict_and_ties_are_owned(command, tmp_path):

@@ -79,7 +79,7 @@ def forecasts(corpus: Corpus, radius: int) -> list[str]:
     median, edits = np.median(corpus.lengths), "1 edit" if radius == 1 else f"{radius:,} edits"
     return [
         f"The test texts are short for {edits}: their median is {median:,.0f} words, and an "
-        f"answer needs a lead of about {2 * radius:,} full votes. Expect few certificates."
+        f"answer needs a lead of about {2 * radius:,} full votes. Only one-sided texts have it."
     ]
 
 
