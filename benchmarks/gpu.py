@@ -26,6 +26,7 @@ from models.ready import READY_MADE
 from reaas import Client
 from reaas.errors import ReaasError
 from service.registration import register
+from workers.device import choose_device
 
 WORKERS = ("quick", "search")
 BOUNDED, PHOTOS, SYNONYMS, TEXTS = "lipschitz-v1", "photo-layers", "sst2-pooled", "text-small"
@@ -147,13 +148,8 @@ def answers_on(device, stack, all_checks):
     """Each check's answer, or None, and its seconds."""
     stack.environment["REAAS_DEVICE"] = device
     stack.start(*WORKERS)
-
-    def have_started():
-        if any(stack.processes[name].poll() is not None for name in WORKERS):
-            sys.exit(f"A worker on {device} did not start:\n{stack.log.read_text()[-600:]}")
-        return stack.rows("SELECT device FROM workers") == [(device,)] * len(WORKERS)
-
-    wait_until(have_started, f"workers on {device}", 180)
+    wanted = [(device,)] * len(WORKERS)
+    wait_until(lambda: stack.rows("SELECT device FROM workers") == wanted, f"{device} workers", 180)
     client, answers = Client(stack.url, stack.key("alice")), []
     for check in all_checks:
         print(f"{device}: {check.kind}, {check.name}", file=sys.stderr)
@@ -173,6 +169,10 @@ def main():
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--inputs", type=int, default=4, help="In each job")
     arguments = parser.parse_args()
+    try:
+        arguments.device = choose_device(arguments.device)
+    except ReaasError as error:
+        sys.exit(str(error))
     others = {file.stem: file for file in arguments.files}
     all_checks = list(checks(arguments.inputs, others))
     files = {name: path for name, path in bundled_encoders() if name in (BOUNDED, SYNONYMS)}
