@@ -33,6 +33,7 @@ from benchmarks.support.stack import environment_for, run_command
 from service.supervisor import READY, launch, stop
 
 RELEASE = "ef1a60e"
+COLUMNS = "Run", "Code", "CPU seconds", "Queries", "Certified", "Longest pause", "Dry run / billed"
 # The encoder to pull, the data and how much of it, and the flags.
 RUNS = {
     "readme": ("photo-small", "flowers-test", 500, "--radius 0.5"),
@@ -48,15 +49,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", default=["readme"], help=", ".join(RUNS))
     parser.add_argument("--alone", action="store_true", help=f"Leave {RELEASE} out")
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    print_row(*COLUMNS)
+    print_row(*["---"] * len(COLUMNS))
     with versions(arguments.alone) as codes:
         for name in arguments.runs:
             for version, code in codes.items():
-                rows.append({"Run": name, "Code": version} | measure(code, *RUNS[name]))
-    print_row(*rows[0])
-    print_row(*["---"] * len(rows[0]))
-    for row in rows:
-        print_row(*row.values())
+                print_row(name, version, *measure(code, *RUNS[name]))
 
 
 @contextmanager
@@ -108,13 +107,13 @@ def measure(code, encoder, data, count, flags):
         summary = json.loads((folder / "report" / "summary.json").read_text())
     said = float(re.search(r"Compute\s+about ([\d,.]+) s", foreseen)[1].replace(",", ""))
     billed = used["seconds"]["used"]
-    return {
-        "CPU seconds": f"{client + service:.0f} (client {client:.0f})",
-        "Queries": f"{used['queries']['used']:,.0f}",
-        "Certified": f"{next(iter(summary['certified_accuracy'].values())):.1%}",
-        "Longest pause": f"{pause:.1f} s",
-        "Dry run / billed": f"{said:.1f} / {billed:.1f} = {said / billed:.2f}",
-    }
+    return [
+        f"{client + service:.0f} (client {client:.0f})",
+        f"{used['queries']['used']:,.0f}",
+        f"{next(iter(summary['certified_accuracy'].values())):.1%}",
+        f"{pause:.1f} s",
+        f"{said:.1f} / {billed:.1f} = {said / billed:.2f}",
+    ]
 
 
 def watched(command, environment):
