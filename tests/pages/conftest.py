@@ -104,6 +104,7 @@ def page(tab, site):
     for event, listener in listeners.items():
         tab.on(event, listener)
     yield tab
+    tab.goto("about:blank")  # else a page that follows a job would go on asking in the next test
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
     assert [url for url in urls if not url.startswith((f"{site.url}/", "data:"))] == []
