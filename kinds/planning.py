@@ -18,6 +18,7 @@ from reaas.schemas import Limits
 QUICK_SECONDS, QUICK_FEATURES_SECONDS = 0.05, 0.25
 # What bounds a chunk's memory, and the size of its results.
 MOST_INPUTS, MOST_VALUES, MOST_FEATURES = 4096, 16 << 20, 1 << 20
+BLOCK_QUERIES = 8  # networks take draws and views in padded blocks, of this many or a multiple
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,9 @@ def carve(span: Span, queries: Sequence[int], most_seconds: float) -> list[Span]
     """The first inputs that fit in the time, at least one; and then the rest, if there is any."""
     seconds = _each_inputs_seconds(span, queries)
     fitting = max(1, int(np.searchsorted(seconds.cumsum(), most_seconds, "right")))
+    if fitting < len(span):  # up to half of them wait, if that leaves less of a block empty
+        totals = np.cumsum(queries[:fitting])[::-1][: (fitting + 1) // 2]
+        fitting -= int(np.argmin(-totals % BLOCK_QUERIES / np.maximum(totals, 1)))
     return _pieces(span.start, seconds, span.arguments, sorted({0, fitting, len(span)}))
 
 

@@ -193,7 +193,7 @@ def test_chunks_cover_a_job_once_and_pass_a_limit_only_with_one_input(items):
     features = np.full(len(items), planning.MOST_FEATURES // 5)
     spans, waiting = [], planning.cut(seconds * wanted, sizes, features, arguments)
     while waiting:
-        first, *waiting[:1] = planning.carve(waiting[0], [], 1.0)
+        first, *waiting[:1] = planning.carve(waiting[0], [1] * len(waiting[0]), 1.0)
         spans.append(first)
     assert [i for span in spans for i in range(span.start, span.stop)] == list(range(len(items)))
     assert [argument for span in spans for argument in span.arguments] == arguments
@@ -203,3 +203,12 @@ def test_chunks_cover_a_job_once_and_pass_a_limit_only_with_one_input(items):
         assert span.seconds <= 1 + 1e-5
         assert span.stop - span.start <= 5
         assert sizes[span.start : span.stop].sum() <= planning.MOST_VALUES
+
+
+@pytest.mark.parametrize(
+    ("each", "fitting", "taken"), [(1, 37, 32), (1, 5, 5), (10, 6, 4), (16, 3, 3), (0, 9, 9)]
+)
+def test_a_chunk_ends_where_it_fills_its_blocks(each, fitting, taken):
+    span = planning.Span(0, 100, 100.0, None, costs=np.ones(100, "<f4").tobytes())
+    first, rest = planning.carve(span, [each] * 100, fitting + 0.5)
+    assert (first.stop, rest.start, rest.stop) == (taken, taken, 100)
