@@ -60,7 +60,7 @@ def test_a_pretrained_text_encoder_has_no_synonyms_and_costs_by_the_word(service
     submit(alice, inputs=[{"text": "words"}] * 5000)
     submit(alice, inputs=[{"text": "word " * 1000}] * 20)
     sizes = [len(claim.chunk) for claim in iter(service.claim, None)]
-    assert (sizes[0], sizes[-2]) == (pytest.approx(2500, abs=1), pytest.approx(10, abs=1))
+    assert (sizes[0], sizes[-2]) == (2496, 8)  # of 2,500 and 10 that fit, whole blocks
 
 
 def test_a_private_encoder_does_not_exist_for_other_accounts(service, alice, tmp_path):
