@@ -44,6 +44,8 @@ class Kernels(TorchFunctionMode):
         self._for_texts = for_texts and device.type == "cpu"
         self._widens = not has_bfloat16(device)
         self._has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+        if self._has_onednn and not self._widens:  # ONEDNN_MAX_CPU_ISA may forbid the instructions
+            self._has_onednn = _ONEDNN._is_mkldnn_bf16_supported()
         self._packed: dict[Tensor, Tensor] = {}
 
     def __torch_function__(
