@@ -107,7 +107,11 @@ class Job:
             while not piece.state.ended:
                 asked = time.monotonic()
                 self._refresh(piece, wait=int(min(_WAIT_SECONDS, max(deadline - asked, 0))))
-                self._progress.note_bill(piece.state.id, piece.state.queries)
+                running = [own for own in self._pieces if not own.state.ended]
+                if running[1:] and running[0] is piece:  # another worker may be ahead with the next
+                    self._refresh(running[1], wait=0)
+                for own in (piece, *running[1:2]):
+                    self._progress.note_bill(own.state.id, own.state.queries)
                 counts = [state.counts for state in self.states]
                 done = sum(count.done + count.failed + count.skipped for count in counts)
                 stage = piece.state.progress
