@@ -21,9 +21,9 @@ certify demo: install
 check: lint
 	$(PYTEST) -n 2 -m "not outside and not slow" $(ARGS)
 
-# Four processes for two cores, since these tests often wait on a server.
+# Three processes for two cores, since these tests often wait on a server.
 test: install
-	$(PYTEST) -n 4 --durations 80 $(ARGS)
+	$(PYTEST) -n 3 --durations 80 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check --no-cache .
