@@ -29,7 +29,7 @@ class WordEdits(WordThreat):
     fear = Fear(
         name="edits of any words",
         title="Reworded or misspelt text",
-        promise="A proven answer stays, whichever words are inserted, deleted or replaced.",
+        promise="A proven answer stays if up to that many words are inserted, deleted or replaced.",
         measure="Words edited",
         usual_radius="2",
     )

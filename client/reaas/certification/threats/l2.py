@@ -27,8 +27,8 @@ class L2(Threat):
     fear = Fear(
         name="changes to pixels",
         title="Invisible changes to pixels",
-        promise="On a colour image of 100 x 100 pixels, a size of 0.5 moves every value by less "
-        "than one of its 255 levels.",
+        promise="On a colour image of 100 x 100 pixels, a size of 0.5 allows every value to move "
+        "by less than one of its 255 levels, or a few values by more.",
         measure="The size of the change (L2)",
         usual_radius="0.5",
     )

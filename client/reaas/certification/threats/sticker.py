@@ -61,7 +61,8 @@ class Sticker(Threat):
     fear = Fear(
         name="stickers",
         title="A sticker, a stain, something in the way",
-        promise="Nothing inside one rectangle, anywhere, can turn a proven answer into another.",
+        promise="Nothing inside one rectangle of that size, anywhere, can turn a proven answer "
+        "into another. It can make the classifier decline.",
         measure="Its side, as a share of the image's",
         usual_radius="14%",
     )
